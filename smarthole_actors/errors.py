@@ -1,0 +1,98 @@
+"""Every error that the library raises on purpose.
+
+SmartHoleError
+├── InvalidInput        a message, key, cursor or file cannot be used
+├── InvalidSettings
+├── MailboxFull
+│   └── ConversationBusy
+├── WouldDeadlock
+├── ActorFailed
+├── RuntimeClosed
+├── TurnFailed
+├── ViewLagged
+├── ModelError
+│   └── InvalidModelOutput
+└── StorageError
+    └── StateLocked
+"""
+
+
+class SmartHoleError(Exception):
+    """The base of every error in this library."""
+
+
+class InvalidInput(SmartHoleError, ValueError):
+    """An argument or a file cannot be used. Nothing was accepted."""
+
+
+class InvalidSettings(SmartHoleError, ValueError):
+    """A setting is missing, unknown or out of range."""
+
+
+class MailboxFull(SmartHoleError):
+    """The mailbox has no room, and the sender chose not to wait."""
+
+
+class ConversationBusy(MailboxFull):
+    """The key is still answering, and `on_busy` is `reject`."""
+
+
+class WouldDeadlock(SmartHoleError):
+    """A handler tried to wait for something that is waiting for it."""
+
+
+class ActorFailed(SmartHoleError):
+    """The actor crashed more often than its restart policy allows."""
+
+
+class RuntimeClosed(SmartHoleError):
+    """The runtime or supervisor closed before the call could finish."""
+
+
+class TurnFailed(SmartHoleError):
+    """The responder raised or timed out. `__cause__` is its exception."""
+
+    def __init__(self, message: str, conversation_id: str = "") -> None:
+        super().__init__(message)
+        self.conversation_id = conversation_id
+
+
+class ViewLagged(SmartHoleError):
+    """The view's buffer overflowed. Open a new view with `after=error.cursor`."""
+
+    def __init__(self, cursor: str) -> None:
+        super().__init__(cursor)
+        self.cursor = cursor
+
+    def __str__(self) -> str:
+        return f"This view fell behind. Open a new one with after={self.cursor!r}."
+
+
+class ModelError(SmartHoleError):
+    """A model call failed, after any retries. `status` is the HTTP status, if there was one."""
+
+    def __init__(self, message: str, *, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class InvalidModelOutput(ModelError):
+    """The model answered, but not in the form that was asked for."""
+
+
+class StorageError(SmartHoleError):
+    """The vault or the journal could not be read or written."""
+
+
+class StateLocked(StorageError):
+    """Another runtime is using the same state folder."""
+
+
+def describe(error: BaseException) -> str:
+    """One line that names the cause, for a transcript or a failed job."""
+    while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    detail = str(error).encode(errors="replace").decode()
+    if isinstance(error, SmartHoleError):
+        return detail
+    return f"{type(error).__name__}: {detail}" if detail else type(error).__name__

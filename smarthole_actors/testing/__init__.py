@@ -1,0 +1,1 @@
+from smarthole_actors.testing.virtual_time import run_in_virtual_time as run_in_virtual_time

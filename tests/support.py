@@ -1,0 +1,43 @@
+"""Helpers that several test modules share."""
+
+import functools
+from pathlib import Path
+
+import anyio
+import pytest
+
+LOOPS = ("trio", "asyncio")
+ROOT = Path(__file__).parent.parent
+
+
+def sample(relative):
+    """A recorded sample from the folder beside the checkout; skips the test where it is absent."""
+    path = ROOT.parent / "shared" / "data" / relative
+    if not path.exists():
+        pytest.skip(f"the sample {relative} is not here")
+    return path
+
+
+def _on_each_loop(run):
+    def decorate(test):
+        @pytest.mark.usefixtures("loop")
+        @functools.wraps(test)
+        def wrapper(*args, **kwargs):
+            run(functools.partial(test, *args, **kwargs), current["loop"])
+
+        return wrapper
+
+    return decorate
+
+
+def _run_virtual(test, loop):
+    from smarthole_actors.testing import run_in_virtual_time
+
+    run_in_virtual_time(test, loop=loop)
+
+
+current = {}
+
+# An async test with one of these runs once on trio and once on asyncio.
+virtual_time = _on_each_loop(_run_virtual)
+real_time = _on_each_loop(lambda test, loop: anyio.run(test, backend=loop))
