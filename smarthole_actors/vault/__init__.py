@@ -1,0 +1,1 @@
+"""The user's notes: how they are written safely, and what the library writes in them."""
