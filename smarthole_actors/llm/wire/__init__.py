@@ -1,0 +1,1 @@
+"""What the providers' clients share. Only `http_model` and `body` do any I/O."""
