@@ -6,6 +6,8 @@ from pathlib import Path
 import anyio
 import pytest
 
+from smarthole_actors.testing.virtual_time import run_in_virtual_time
+
 LOOPS = ("trio", "asyncio")
 ROOT = Path(__file__).parent.parent
 
@@ -16,6 +18,15 @@ def sample(relative):
     if not path.exists():
         pytest.skip(f"the sample {relative} is not here")
     return path
+
+
+def task_count():
+    return len(anyio.get_running_tasks())
+
+
+async def until_blocked():
+    """In virtual time, the shortest sleep returns only once every other task is waiting."""
+    await anyio.sleep(1e-6)
 
 
 def _on_each_loop(run):
@@ -31,8 +42,6 @@ def _on_each_loop(run):
 
 
 def _run_virtual(test, loop):
-    from smarthole_actors.testing import run_in_virtual_time
-
     run_in_virtual_time(test, loop=loop)
 
 

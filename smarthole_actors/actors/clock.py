@@ -1,0 +1,38 @@
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime, timedelta
+
+# Smaller differences are the ordinary drift and jitter between the two system clocks.
+_SUSPENSION_SECONDS = 1.0
+
+
+def _wall_clock_lead() -> float:
+    return time.time() - time.monotonic()
+
+
+class Clock:
+    """UTC time that advances with the event loop's clock, so a virtual clock moves it too.
+
+    The loop's clock stands still while a laptop sleeps. That shows as the wall clock gaining on
+    the monotonic one, and this clock then leaps by the gain. It never goes back.
+    """
+
+    def __init__(self, loop_time: Callable[[], float], start: datetime | None = None) -> None:
+        self._loop_time = loop_time
+        self._loop_origin = loop_time()
+        self._origin = start or datetime.now(UTC)
+        self._lead = _wall_clock_lead()
+
+    def now(self) -> datetime:
+        gain = _wall_clock_lead() - self._lead
+        if gain > _SUSPENSION_SECONDS:
+            self.leap(timedelta(seconds=gain))
+            self._lead += gain
+        return self._origin + timedelta(0, self._loop_time() - self._loop_origin)
+
+    def leap(self, gap: timedelta) -> None:
+        """Count time that the loop did not see."""
+        self._origin += gap
+
+    def loop_time_at(self, when: datetime) -> float:
+        return self._loop_origin + (when - self._origin).total_seconds()

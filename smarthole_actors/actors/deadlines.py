@@ -1,0 +1,109 @@
+"""One heap and one task for all timers.
+
+A timer that is set later keeps its heap entry and is moved when that entry comes up, so
+re-arming after every message costs one assignment.
+"""
+
+import heapq
+import itertools
+import math
+from collections.abc import Callable
+from datetime import datetime
+from typing import Any
+
+import anyio
+
+from smarthole_actors.actors.clock import Clock
+
+# Overdue timers fire this many at a time, so that live work runs between the batches.
+_BATCH = 32
+# How long a deadline that passed while the machine slept can go unnoticed.
+_LONGEST_NAP_SECONDS = 30.0
+_WHEN, _TIMER = 0, 2
+
+
+class Timer:
+    __slots__ = ("entry", "when")
+
+    when: datetime
+
+    def __init__(self) -> None:
+        self.entry: list[Any] | None = None
+
+    def fire(self) -> None:
+        """Runs on the heap's task: it must neither block nor raise."""
+        raise NotImplementedError
+
+
+class CallbackTimer(Timer):
+    __slots__ = ("_callback",)
+
+    def __init__(self, callback: Callable[[], object]) -> None:
+        super().__init__()
+        self._callback = callback
+
+    def fire(self) -> None:
+        self._callback()
+
+
+class Deadlines:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._heap: list[list[Any]] = []
+        self._order = itertools.count()
+        self._abandoned = 0
+        self._nap = anyio.CancelScope()
+
+    def set(self, timer: Timer, when: datetime) -> None:
+        timer.when = when
+        if timer.entry is not None:
+            if timer.entry[_WHEN] <= when:
+                return
+            self.clear(timer)
+        timer.entry = [when, next(self._order), timer]
+        heapq.heappush(self._heap, timer.entry)
+        if self._heap[0] is timer.entry:
+            wake_at = self._clock.loop_time_at(when)
+            if self._nap.deadline == math.inf:
+                self._nap.cancel()
+            elif wake_at < self._nap.deadline:
+                self._nap.deadline = wake_at
+
+    def clear(self, timer: Timer) -> None:
+        if timer.entry is None:
+            return
+        timer.entry[_TIMER] = None
+        timer.entry = None
+        self._abandoned += 1
+        if self._abandoned > max(64, len(self._heap) // 2):
+            self._heap = [entry for entry in self._heap if entry[_TIMER] is not None]
+            heapq.heapify(self._heap)
+            self._abandoned = 0
+
+    def fire_overdue(self) -> bool:
+        """Work off one batch. Returns whether there was anything to do."""
+        now = self._clock.now()
+        for done in range(_BATCH):
+            if not self._heap or self._heap[0][_WHEN] > now:
+                return done > 0
+            timer = heapq.heappop(self._heap)[_TIMER]
+            if timer is None:
+                self._abandoned -= 1
+                continue
+            timer.entry = None
+            if timer.when > now:
+                self.set(timer, timer.when)
+            else:
+                timer.fire()
+        return True
+
+    async def run(self) -> None:
+        while True:
+            while self.fire_overdue():
+                await anyio.lowlevel.checkpoint()
+            wake_at = math.inf
+            if self._heap:
+                due_at = self._clock.loop_time_at(self._heap[0][_WHEN])
+                wake_at = min(due_at, anyio.current_time() + _LONGEST_NAP_SECONDS)
+            with anyio.CancelScope(deadline=wake_at) as self._nap:
+                await anyio.sleep_forever()

@@ -1,0 +1,68 @@
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable, Callable
+from contextvars import Context, copy_context
+from types import TracebackType
+from typing import Any, Protocol, TypeAlias
+
+Work: TypeAlias = Callable[[], Awaitable[None]]
+
+
+class CancelScope(Protocol):
+    def __enter__(self) -> object: ...
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+        /,
+    ) -> bool | None: ...
+
+    def cancel(self) -> None: ...
+
+
+class Loop(ABC):
+    """One supervisor's tasks on the running event loop."""
+
+    time: Callable[[], float]
+    virtual: bool
+    """Whether the clock jumps ahead while every task waits, as it does in tests."""
+
+    def __init__(self) -> None:
+        self.context: Context = copy_context()
+        self.stopping = False
+
+    @abstractmethod
+    async def host_tasks(self, started: Callable[[], None]) -> None:
+        """Hold the spawned tasks until `stop`, then cancel them and wait for them.
+
+        Nothing else cancels them, so shutdown takes the same course however it is caused.
+        """
+
+    @abstractmethod
+    def stop(self) -> None: ...
+
+    @abstractmethod
+    def spawn(self, work: Work) -> None:
+        """Start a task that inherits nothing from its caller."""
+
+    @abstractmethod
+    async def park(self, sleepers: list[Any]) -> None:
+        """Join `sleepers` until `wake` is called on that list."""
+
+    @abstractmethod
+    def wake(self, sleepers: list[Any]) -> None: ...
+
+    @abstractmethod
+    def cancel_scope(self) -> CancelScope: ...
+
+    @abstractmethod
+    def yield_now(self) -> Awaitable[None]:
+        """Let the other tasks run. On trio this never raises."""
+
+    @abstractmethod
+    def raise_if_cancelled(self) -> Awaitable[None]: ...
+
+    def as_failure(self, error: BaseException) -> Exception | None:
+        """The failure that a handler's exception stands for, or `None` if it must travel on."""
+        return error if isinstance(error, Exception) else None

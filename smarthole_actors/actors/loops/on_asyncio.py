@@ -1,0 +1,96 @@
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Any
+
+import anyio
+
+from smarthole_actors.actors.loops.base import CancelScope, Loop, Work
+
+
+class AsyncioLoop(Loop):
+    def __init__(self) -> None:
+        super().__init__()
+        self._loop = asyncio.get_running_loop()
+        self.time = self._loop.time
+        self.virtual = getattr(self._loop, "virtual_time", False)
+        self._lifetime = anyio.CancelScope(shield=True)
+        self._tasks: dict[CancelScope, asyncio.Task[None]] = {}
+        self._escaped: list[BaseException] = []
+
+    async def host_tasks(self, started: Callable[[], None]) -> None:
+        try:
+            with self._lifetime:
+                started()
+                await anyio.sleep_forever()
+        finally:
+            self.stopping = True
+            for scope in self._tasks:
+                scope.cancel()
+            with anyio.CancelScope(shield=True):
+                while running := [task for task in self._tasks.values() if not task.done()]:
+                    with suppress(asyncio.CancelledError):
+                        await asyncio.wait(running)
+        if self._escaped:
+            raise BaseExceptionGroup("an actor's task failed", self._escaped)
+
+    def stop(self) -> None:
+        self.stopping = True
+        self._lifetime.cancel()
+
+    def spawn(self, work: Work) -> None:
+        scope = self.cancel_scope()
+        if self.stopping:
+            scope.cancel()
+        # Not create_task: an eager task factory would run the handler inside its sender's call.
+        self._tasks[scope] = asyncio.Task(
+            self._run(work, scope),
+            loop=self._loop,
+            name="smarthole_actors",
+            context=self.context.copy(),
+        )
+
+    async def _run(self, work: Work, scope: CancelScope) -> None:
+        try:
+            with scope:
+                await work()
+        except (asyncio.CancelledError, KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:
+            self._escaped.append(error)
+            self.stop()
+        finally:
+            del self._tasks[scope]
+
+    async def park(self, sleepers: list[Any]) -> None:
+        future = self._loop.create_future()
+        sleepers.append(future)
+        try:
+            await future
+        except asyncio.CancelledError:
+            with suppress(ValueError):
+                sleepers.remove(future)
+            raise
+
+    def wake(self, sleepers: list[Any]) -> None:
+        for future in sleepers:
+            if not future.done():
+                future.set_result(None)
+        sleepers.clear()
+
+    def cancel_scope(self) -> CancelScope:
+        return anyio.CancelScope()
+
+    def yield_now(self) -> Awaitable[None]:
+        return asyncio.sleep(0)
+
+    def raise_if_cancelled(self) -> Awaitable[None]:
+        return anyio.lowlevel.checkpoint_if_cancelled()
+
+    def as_failure(self, error: BaseException) -> Exception | None:
+        # Awaiting a cancelled future raises CancelledError in a task that nobody cancelled.
+        if isinstance(error, asyncio.CancelledError) and not self.stopping:
+            failure = RuntimeError("something that it awaited was cancelled")
+            failure.__cause__ = error
+            return failure
+        return super().as_failure(error)

@@ -1,0 +1,133 @@
+import functools
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from datetime import datetime
+from typing import Any, TypeVar
+
+import anyio
+
+from smarthole_actors.actors.actor import Actor
+from smarthole_actors.actors.clock import Clock
+from smarthole_actors.actors.deadlines import Deadlines
+from smarthole_actors.actors.envelope import being_handled
+from smarthole_actors.actors.group import ActorGroup
+from smarthole_actors.actors.loops import current_loop
+from smarthole_actors.actors.loops.base import Work
+from smarthole_actors.actors.promise import Promise
+from smarthole_actors.actors.restart import RestartPolicy
+from smarthole_actors.errors import InvalidSettings, RuntimeClosed, WouldDeadlock
+
+M = TypeVar("M")
+R = TypeVar("R")
+T = TypeVar("T")
+
+_DEFAULT_RESTART = RestartPolicy()
+
+
+class Supervisor:
+    """Owns the tasks and the deadline heap of all its actors. Made by `open_supervisor`.
+
+    `group`, `now` and `wait_settled` are public. The rest is what this library builds on.
+    """
+
+    def __init__(self, clock: Clock | None) -> None:
+        self.loop = current_loop()
+        self.clock = clock or Clock(self.loop.time)
+        self.deadlines = Deadlines(self.clock)
+        self._working = 0
+        self._quiet: list[Any] = []
+        self._threads = anyio.CapacityLimiter(4)
+
+    def group(
+        self,
+        factory: Callable[[str], Actor[M, R]],
+        *,
+        name: str | None = None,
+        mailbox_size: int = 64,
+        restart: RestartPolicy | None = _DEFAULT_RESTART,
+        on_undelivered: Callable[[str, M, Exception], object] | None = None,
+    ) -> ActorGroup[M, R]:
+        """Start a group of actors, each made by `factory(key)`.
+
+        An actor whose handler raises is replaced as `restart` says, and its mail is kept. With
+        `restart=None` it carries on with the state it has. `on_undelivered(key, message, error)`
+        gets each told message that is left when the restart limit is passed or on closing.
+        """
+        if mailbox_size < 1:
+            raise InvalidSettings(f"mailbox_size must be at least 1, not {mailbox_size}.")
+        name = name or str(getattr(factory, "__name__", "actor"))
+        return ActorGroup(self, factory, name, mailbox_size, restart, on_undelivered)
+
+    def now(self) -> datetime:
+        """The time in UTC, by the event loop's clock."""
+        return self.clock.now()
+
+    async def wait_settled(self) -> None:
+        """Wait until no actor has mail, a running handler or an overdue deadline."""
+        envelope = being_handled()
+        if envelope and envelope.handler and envelope.handler.group.supervisor is self:
+            raise WouldDeadlock("wait_settled was called by work that it would have to wait for.")
+        await anyio.lowlevel.checkpoint()
+        while not self.closed and (self._working or self.deadlines.fire_overdue()):
+            await (self.loop.park(self._quiet) if self._working else anyio.lowlevel.checkpoint())
+        if self.closed:
+            raise self.closed_error()
+
+    @property
+    def closed(self) -> bool:
+        return self.loop.stopping
+
+    def closed_error(self) -> RuntimeClosed:
+        return RuntimeClosed("Closed: the 'async with' block that opened this has been left.")
+
+    def start_work(self, work: Work) -> None:
+        self._working += 1
+        self.loop.spawn(work)
+
+    def finish_work(self) -> None:
+        self._working -= 1
+        if not self._working and self._quiet:
+            self.loop.wake(self._quiet)
+
+    async def run_blocking(self, function: Callable[[], T], *, abandon: bool = False) -> T:
+        """Run disk work in a thread that the host's own threads cannot crowd out.
+
+        A virtual clock would race ahead of a thread, so under one the work runs in place.
+        """
+        if self.loop.virtual:
+            await self.loop.yield_now()
+            return function()
+        return await anyio.to_thread.run_sync(
+            function, abandon_on_cancel=abandon, limiter=self._threads
+        )
+
+    def promise(self) -> Promise[Any]:
+        return Promise(self.loop)
+
+
+@asynccontextmanager
+async def open_supervisor(*, clock: Clock | None = None) -> AsyncIterator[Supervisor]:
+    """Run actors for the length of the block.
+
+    Leaving it cancels running handlers and waits for them, and waiting callers get
+    `RuntimeClosed`. Call `wait_settled` first to let the mail be handled.
+    """
+    supervisor = Supervisor(clock)
+    loop = supervisor.loop
+    started = anyio.Event()
+    try:
+        async with anyio.create_task_group() as nursery:
+            nursery.start_soon(functools.partial(loop.host_tasks, started.set))
+            try:
+                await started.wait()
+                loop.spawn(supervisor.deadlines.run)
+                yield supervisor
+            finally:
+                loop.stop()
+        return
+    except BaseExceptionGroup as group:
+        if len(group.exceptions) > 1:
+            raise
+        lone = group.exceptions[0]
+    # Raised out here, so that the group does not become its context.
+    raise lone
