@@ -1,5 +1,7 @@
 """Anthropic's Messages API."""
 
+from collections import deque
+
 import httpx
 
 from smarthole_actors.llm.protocol import AssistantMessage, Request, ToolRequest, Usage
@@ -90,23 +92,30 @@ def _user_message(turn: UserTurn) -> Json:
 
 
 def _assistant_message(message: AssistantMessage) -> Json:
-    """Put thinking back where it stood: a block that is moved or edited gives status 400."""
-    state = message.provider_state
-    layout = state.get(ANTHROPIC.name, []) if isinstance(state, dict) else []
-    if "".join(block.get("text", "") for block in layout) != message.text:
-        layout = [block for block in layout if block["type"] in _THINKING]
-        layout.append({"type": "text", "text": message.text})
-
-    calls = [_tool_use_block(call) for call in reversed(message.tool_requests)]
+    calls = deque(_tool_use_block(call) for call in message.tool_requests)
     content = []
-    for block in layout or [{"type": "text", "text": message.text}]:
+    for block in _layout(message):
         if block["type"] in _THINKING:
             content.append(block)
         elif block["type"] == "text":
-            content += _text_blocks(block["text"])
+            content += _text_blocks(block.get("text", ""))
         elif calls:
-            content.append(calls.pop())
-    return {"role": "assistant", "content": content + calls[::-1]}
+            content.append(calls.popleft())
+    content += calls
+    # Thinking may not come last, as it does once the call that followed it was cut off.
+    while content[-1]["type"] in _THINKING:
+        content.pop()
+    return {"role": "assistant", "content": content}
+
+
+def _layout(message: AssistantMessage) -> list[Json]:
+    """The blocks in the model's own order: thinking that is moved or edited gives status 400."""
+    state = message.provider_state
+    blocks: list[Json] = state.get(ANTHROPIC.name, []) if isinstance(state, dict) else []
+    if "".join(block.get("text", "") for block in blocks) == message.text:
+        return blocks
+    thinking = [block for block in blocks if block["type"] in _THINKING]
+    return [*thinking, {"type": "text", "text": message.text}]
 
 
 def _text_blocks(text: str) -> list[Json]:
@@ -175,7 +184,7 @@ class _AnthropicAnswer(Answer):
 
     def _start_block(self, index: int, start: Json) -> str:
         if start["type"] in ("text", "tool_use", *_THINKING):
-            self._blocks[index] = _Block({"text": ""} | start if start["type"] == "text" else start)
+            self._blocks[index] = _Block(start)
         if start["type"] == "tool_use":
             fragments = [dump(start["input"])] if start.get("input") else []
             call = PartialCall(string(start.get("id")), string(start["name"]), fragments)

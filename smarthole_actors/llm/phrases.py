@@ -30,8 +30,8 @@ _CORRECTION = re.compile(
     | \byou\ (forgot|got\ (it|that|this)\ wrong)\b
     | \byou('re|\ are)\ (wrong|mistaken|not\ listening)\b
     | \byou\ (\w+\ ){1,4}the\ wrong\b
-    | \bthere\ (seems\ to\ be|must\ be|(might|may)\ be|has\ been|is)
-        \ (a|some)\ (mistake|misunderstanding|mix-?up)\b
+    | \bthere\ ((seems\ to|must|might|may)\ (be|have\ been)|has\ been|is)
+        \ (a|some)\ (mistake|misunderstanding|mix-?up|confusion)\b
     | ^(no\W+)?(wrong|incorrect)(\ \w+)?\s?([,.!]|$)
     | ^no\W+not\ (that|this|the|those)\b(?!\ (time|i\ know))
     | ^(no\W+)?(please\ )?(undo|revert)\ (that|it|this)\b

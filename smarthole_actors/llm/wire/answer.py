@@ -45,7 +45,7 @@ class PartialCall:
 
 
 class Answer(ABC):
-    """`is_whole` turns true at the provider's terminal signal, `is_over` when nothing can follow."""
+    """It `is_whole` from the provider's terminal signal on, and `is_over` once nothing follows."""
 
     def __init__(self) -> None:
         self.is_whole = False
@@ -68,6 +68,10 @@ class Answer(ABC):
     @abstractmethod
     def provider_state(self) -> Json:
         """What the provider wants to see again with this answer, or `None`."""
+
+    def read_done(self) -> None:
+        """Take in the `[DONE]` that ends some streams."""
+        self.is_over = True
 
     def add(self, event: Event) -> str:
         """Take in `event`, and return the text that is now ready to show."""
@@ -113,10 +117,6 @@ class Answer(ABC):
         text = self.read_document(content)
         self.is_whole = self.is_over = True
         return text
-
-    def read_done(self) -> None:
-        """Take in the `[DONE]` that ends some streams."""
-        self.is_over = True
 
     def _add_text(self, text: str) -> str:
         # A server may split an escaped surrogate pair between two events.

@@ -40,7 +40,7 @@ class EventParser:
         elif chunk:
             self._hold(chunk)
         else:
-            yield Event("document", self._unread.decode("utf-8-sig", "replace"))
+            yield Event("document", self._unread.decode("utf-8-sig", "replace").strip())
 
     def _split(self, chunk: bytes) -> Iterator[Event]:
         if self._after_carriage_return:
@@ -62,7 +62,7 @@ class EventParser:
         self._unread += piece
 
     def _end_line(self) -> Iterator[Event]:
-        line, self._unread = self._unread.removeprefix(_BYTE_ORDER_MARK), bytearray()
+        line, self._unread = bytes(self._unread).removeprefix(_BYTE_ORDER_MARK), bytearray()
         field, _, value = line.partition(b":")
         if not line:
             yield from self._end_event()

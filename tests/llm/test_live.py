@@ -1,0 +1,78 @@
+"""Against a real server that speaks both protocols: `SMARTHOLE_LIVE_URL=…/v1 pytest -m live`."""
+
+import os
+from contextlib import aclosing, asynccontextmanager
+from typing import Literal
+
+import pytest
+from pydantic import BaseModel
+
+from smarthole_actors.errors import ModelError
+from smarthole_actors.llm import (
+    AssistantMessage,
+    Request,
+    ToolRequest,
+    UserMessage,
+    complete_json,
+)
+from smarthole_actors.llm.pool import Models
+from smarthole_actors.llm.providers import model_factory
+from smarthole_actors.settings import Settings
+from tests.llm.mock import each_provider
+from tests.support import real_time
+
+pytestmark = [pytest.mark.live, each_provider]
+
+
+class Sky(BaseModel):
+    colour: Literal["blue", "grey"]
+    cloudy: bool
+
+
+@asynccontextmanager
+async def live(provider, max_output_tokens):
+    url = os.environ.get("SMARTHOLE_LIVE_URL") or pytest.skip("SMARTHOLE_LIVE_URL is not set")
+    settings = Settings(
+        model=f"{provider}:local",
+        base_url=url if provider == "openai" else url.removesuffix("/v1"),
+        api_key="unused",
+        max_output_tokens=max_output_tokens,
+    )
+    async with aclosing(Models(model_factory(settings))) as models:
+        yield models.chat
+
+
+@real_time
+async def test_streaming_and_usage(provider):
+    shown = []
+
+    async def show(text):
+        shown.append(text)
+
+    async with live(provider, 5) as model:
+        completion = await model.complete(Request([UserMessage("Tell a long story.")]), show)
+    assert len(shown) > 1
+    assert (completion.text, completion.stop) == ("".join(shown), "length")
+    assert completion.usage.input_tokens > 5
+    assert completion.usage.output_tokens == 5
+
+
+@real_time
+async def test_json(provider):
+    async with live(provider, 80) as model:
+        request = Request([UserMessage("Describe the sky in JSON.")])
+        assert isinstance(await complete_json(model, request, Sky), Sky)
+
+
+@real_time
+async def test_a_ragged_history_is_accepted(provider):
+    unanswered = AssistantMessage("Looking.", (ToolRequest("", "find", {"q": "\ud83d"}),))
+    async with live(provider, 4) as model:
+        assert (await model.complete(Request([unanswered, UserMessage(" ")]))).usage.input_tokens
+
+
+@real_time
+async def test_the_servers_complaint_is_passed_on(provider):
+    async with live(provider, 4) as model:
+        with pytest.raises(ModelError, match="context"):
+            await model.complete(Request([UserMessage("word " * 50_000)]))
