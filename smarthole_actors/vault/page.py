@@ -14,9 +14,9 @@ from typing import Self
 from smarthole_actors.vault.encoding import TextFormat, line_end
 from smarthole_actors.vault.entry import MARKER, marked_id
 
-# Loose enough for the SmartHole plugin's stamps in any locale, and for a dash that an editor
-# saved as a hyphen or in Windows-1252.
-_HEADING = r"## (?=[^\n]* [-—\udc97] )[^\n]*\d[:.]\d\d[^\n\d]{0,12}$"
+# Loose enough for the SmartHole plugin's stamps in any locale, for no-break spaces, and for a dash
+# that an editor saved as a hyphen or in Windows-1252.
+_HEADING = r"## (?=[^\n]*[ \xa0][-—\udc97][ \xa0])[^\n]*\d[:.]\d\d[^\n\d]{0,12}$"
 _RULE = r"---[ \t]*\r?$"
 
 _ENTRY_HEADING = re.compile(f"^{_HEADING}", re.MULTILINE)
