@@ -173,8 +173,8 @@ class _OpenAIAnswer(Answer):
         return call
 
     def _note_stop(self, choice: Json) -> None:
-        match choice.get("finish_reason"):
-            case None | "":
+        match string(choice.get("finish_reason")):
+            case "":
                 return
             case "error":
                 raise reported(dump(choice))

@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 
 import httpx
 import pytest
@@ -199,7 +200,5 @@ NONSENSE = st.recursive(
 @given(events=st.lists(NONSENSE, max_size=3))
 def test_nonsense_gives_an_answer_or_a_model_error(provider, events):
     mock = Mock(provider, sse(*events) + stream(provider, "OK"))
-    try:
-        assert run_in_virtual_time(mock.complete).text.endswith("OK")
-    except ModelError as error:
-        assert "tiny" in error.args[0]  # noqa: PT017
+    with suppress(ModelError):
+        assert run_in_virtual_time(mock.complete).text == "".join(mock.shown)

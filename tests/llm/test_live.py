@@ -7,7 +7,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from smarthole_actors.errors import ModelError
+from smarthole_actors.errors import InvalidModelOutput, ModelError
 from smarthole_actors.llm import (
     AssistantMessage,
     Request,
@@ -61,7 +61,12 @@ async def test_streaming_and_usage(provider):
 async def test_json(provider):
     async with live(provider, 80) as model:
         request = Request([UserMessage("Describe the sky in JSON.")])
-        assert isinstance(await complete_json(model, request, Sky), Sky)
+        try:
+            assert isinstance(await complete_json(model, request, Sky), Sky)
+        except InvalidModelOutput:
+            if provider == "anthropic":
+                pytest.xfail("llama.cpp enforces a schema only in OpenAI's protocol")
+            raise
 
 
 @real_time

@@ -74,6 +74,15 @@ async def test_an_answer_becomes_an_instance(provider, text):
 
 
 @each_provider
+@pytest.mark.parametrize("base_url", [None, "http://localhost"])
+@virtual_time
+async def test_only_a_compatible_server_gets_the_schema_in_its_prompt(provider, base_url):
+    mock = Mock(provider, stream(provider, '{"value": 4}'), base_url=base_url)
+    await complete_json(mock.model, HELLO, Score)
+    assert (b"follows this schema" in mock.requests[0].content) == bool(base_url)
+
+
+@each_provider
 @pytest.mark.parametrize(
     ("text", "stop", "words"),
     [

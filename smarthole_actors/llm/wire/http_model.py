@@ -2,6 +2,7 @@
 
 import logging
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from itertools import count
 
 import anyio
@@ -53,7 +54,7 @@ class HttpModel(ABC):
         Raises:
             ModelError: naming the cause, and what to do about it.
         """
-        content = dump(self._encode(request)).encode()
+        content = dump(self._encode(self._with_schema_in_prompt(request))).encode()
         text_shown = False
 
         async def show(text: str) -> None:
@@ -76,6 +77,13 @@ class HttpModel(ABC):
             await anyio.sleep(wait)
         # Raised out here so that it carries no httpx error, whose request would hold the API key.
         raise error
+
+    def _with_schema_in_prompt(self, request: Request) -> Request:
+        """Compatible servers ignore a schema, or enforce it without showing it to the model."""
+        if request.output_schema is None or self._endpoint.is_official:
+            return request
+        rule = f"Answer only with JSON that follows this schema: {dump(request.output_schema)}"
+        return replace(request, system=f"{request.system}\n\n{rule}".lstrip())
 
     async def _attempt(self, content: bytes, show: OnText) -> Completion:
         response = await self._post(content)
