@@ -11,6 +11,8 @@ TurnStatus: TypeAlias = Literal["complete", "interrupted", "cancelled", "failed"
 EndReason: TypeAlias = Literal["explicit", "idle"]
 JobState: TypeAlias = Literal["owed", "failed"]
 
+TITLE_LIMIT = 120
+
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:

@@ -142,7 +142,9 @@ class Settings(BaseModel):
             return "offline"
         if provider.lower() in ("anthropic", "openai") and name:
             return f"{provider.lower()}:{name}"
-        raise ValueError("use 'offline', 'anthropic:NAME', or 'openai:NAME' for a compatible server")
+        raise ValueError(
+            "use 'offline', 'anthropic:NAME', or 'openai:NAME' for a compatible server"
+        )
 
     @field_validator("base_url")
     @classmethod

@@ -13,7 +13,7 @@ from smarthole_actors.actors.context import run_in_context
 from smarthole_actors.actors.deadlines import Timer
 from smarthole_actors.actors.envelope import Envelope, handled
 from smarthole_actors.actors.promise import Promise
-from smarthole_actors.errors import ActorFailed, describe
+from smarthole_actors.errors import ActorFailed, RuntimeClosed, describe
 
 if TYPE_CHECKING:
     from smarthole_actors.actors.group import ActorGroup
@@ -163,7 +163,11 @@ class Cell(Timer, Generic[M, R]):
             failure = supervisor.loop.as_failure(error)
             envelope.reject(failure or supervisor.closed_error())
             if failure is None:
-                raise
+                if not isinstance(error, Exception):
+                    raise
+                if not isinstance(error, RuntimeClosed):
+                    logger.exception("%s %r failed while closing", self.group.name, self.key)
+                return
         finally:
             self.current = envelope.handler = None
         if envelope.answer is None or self.group.restart is not None:

@@ -17,22 +17,24 @@ class Clock:
     the monotonic one, and this clock then leaps by the gain. It never goes back.
     """
 
-    def __init__(self, loop_time: Callable[[], float], start: datetime | None = None) -> None:
+    def __init__(self, loop_time: Callable[[], float]) -> None:
         self._loop_time = loop_time
         self._loop_origin = loop_time()
-        self._origin = start or datetime.now(UTC)
+        self._origin = datetime.now(UTC)
         self._lead = _wall_clock_lead()
+        self.on_leap: Callable[[], None] = lambda: None
 
     def now(self) -> datetime:
         gain = _wall_clock_lead() - self._lead
         if gain > _SUSPENSION_SECONDS:
-            self.leap(timedelta(seconds=gain))
             self._lead += gain
+            self.leap(timedelta(seconds=gain))
         return self._origin + timedelta(0, self._loop_time() - self._loop_origin)
 
     def leap(self, gap: timedelta) -> None:
         """Count time that the loop did not see."""
         self._origin += gap
+        self.on_leap()
 
     def loop_time_at(self, when: datetime) -> float:
         return self._loop_origin + (when - self._origin).total_seconds()

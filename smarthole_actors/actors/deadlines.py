@@ -53,6 +53,7 @@ class Deadlines:
         self._order = itertools.count()
         self._abandoned = 0
         self._nap = anyio.CancelScope()
+        clock.on_leap = lambda: self._nap.cancel()
 
     def set(self, timer: Timer, when: datetime) -> None:
         timer.when = when

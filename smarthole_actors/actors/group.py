@@ -102,6 +102,9 @@ class ActorGroup(Generic[M, R]):
             if not sender.accepted.done:
                 senders.remove(sender)
 
+    def has_room(self, key: str) -> bool:
+        return key not in self._cells or self._cells[key].has_room()
+
     def post(self, key: str, message: M, answer: Promise[R] | None = None) -> None:
         """Queue a message whether or not there is room."""
         self._cell(key).put(Envelope(message, answer))

@@ -1,10 +1,10 @@
-import functools
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import datetime
 from typing import Any, TypeVar
 
 import anyio
+from anyio.abc import TaskGroup
 
 from smarthole_actors.actors.actor import Actor
 from smarthole_actors.actors.clock import Clock
@@ -105,25 +105,36 @@ class Supervisor:
         return Promise(self.loop)
 
 
-@asynccontextmanager
-async def open_supervisor(*, clock: Clock | None = None) -> AsyncIterator[Supervisor]:
+def open_supervisor() -> AbstractAsyncContextManager[Supervisor]:
     """Run actors for the length of the block.
 
     Leaving it cancels running handlers and waits for them, and waiting callers get
     `RuntimeClosed`. Call `wait_settled` first to let the mail be handled.
     """
+    return supervise(None)
+
+
+@asynccontextmanager
+async def supervise(clock: Clock | None) -> AsyncIterator[Supervisor]:
     supervisor = Supervisor(clock)
     loop = supervisor.loop
     started = anyio.Event()
+    async with open_nursery() as nursery:
+        nursery.start_soon(loop.host_tasks, started.set)
+        try:
+            await started.wait()
+            loop.spawn(supervisor.deadlines.run)
+            yield supervisor
+        finally:
+            loop.stop()
+
+
+@asynccontextmanager
+async def open_nursery() -> AsyncIterator[TaskGroup]:
+    """A task group from which a lone exception comes out as itself."""
     try:
         async with anyio.create_task_group() as nursery:
-            nursery.start_soon(functools.partial(loop.host_tasks, started.set))
-            try:
-                await started.wait()
-                loop.spawn(supervisor.deadlines.run)
-                yield supervisor
-            finally:
-                loop.stop()
+            yield nursery
         return
     except BaseExceptionGroup as group:
         if len(group.exceptions) > 1:

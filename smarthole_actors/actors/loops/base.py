@@ -64,5 +64,5 @@ class Loop(ABC):
     def raise_if_cancelled(self) -> Awaitable[None]: ...
 
     def as_failure(self, error: BaseException) -> Exception | None:
-        """The failure that a handler's exception stands for, or `None` if it must travel on."""
-        return error if isinstance(error, Exception) else None
+        """The failure that an exception stands for, or `None` if it must travel on."""
+        return error if isinstance(error, Exception) and not self.stopping else None

@@ -1,4 +1,5 @@
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any
@@ -89,7 +90,8 @@ class AsyncioLoop(Loop):
 
     def as_failure(self, error: BaseException) -> Exception | None:
         # Awaiting a cancelled future raises CancelledError in a task that nobody cancelled.
-        if isinstance(error, asyncio.CancelledError) and not self.stopping:
+        cancelled = self.stopping or anyio.current_effective_deadline() == -math.inf
+        if isinstance(error, asyncio.CancelledError) and not cancelled:
             failure = RuntimeError("something that it awaited was cancelled")
             failure.__cause__ = error
             return failure

@@ -1,0 +1,1 @@
+"""What the runtime must not forget: mail, transcripts, deadlines and owed jobs."""

@@ -1,0 +1,118 @@
+"""Folds stored events into transcripts."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from dataclasses import replace
+
+from smarthole_actors.events import (
+    Ended,
+    MessageAdded,
+    Outcome,
+    Reply,
+    Retrospection,
+    StoredEvent,
+    TurnFailure,
+)
+from smarthole_actors.records import Conversation, Message, TurnStatus
+
+_MESSAGE_OVERHEAD = 400
+
+
+def fold(messages: list[Message], event: StoredEvent) -> None:
+    if isinstance(event, MessageAdded):
+        messages.append(event.message)
+    elif isinstance(event, Reply):
+        _close_turn(messages, event, event.status, None)
+    elif isinstance(event, TurnFailure):
+        _close_turn(messages, event, "failed", event.error)
+
+
+def _close_turn(
+    messages: list[Message], outcome: Outcome, status: TurnStatus, error: str | None
+) -> None:
+    if status != "complete":
+        asked = slice(-len(outcome.message_ids), None)
+        messages[asked] = [replace(each, status=status, error=error) for each in messages[asked]]
+    if outcome.text or outcome.tool_calls:
+        messages.append(
+            Message(
+                f"{outcome.message_id}:reply",
+                "assistant",
+                outcome.text,
+                outcome.at,
+                tool_calls=outcome.tool_calls,
+                status=status,
+                error=error,
+            )
+        )
+
+
+def conversation_of(events: Sequence[StoredEvent]) -> Conversation:
+    messages: list[Message] = []
+    for event in events:
+        fold(messages, event)
+    first = events[0]
+    conversation = Conversation(first.conversation_id, first.key, first.at, tuple(messages))
+    for event in events[-2:]:
+        if isinstance(event, Ended):
+            conversation = replace(
+                conversation, ended_at=event.at, end_reason=event.reason, title=event.title
+            )
+        elif isinstance(event, Retrospection):
+            conversation = replace(conversation, title=event.title, retrospection=event.text)
+    return conversation
+
+
+def user_of(event: StoredEvent) -> str | None:
+    """Who said this, or was answered by it."""
+    return None if isinstance(event, Ended | Retrospection) else event.user
+
+
+def _weight(message: Message) -> int:
+    weight = _MESSAGE_OVERHEAD + len(message.text)
+    if message.data is not None or message.tool_calls:
+        weight += len(repr((message.data, message.tool_calls)))
+    return weight
+
+
+class TranscriptCache:
+    """The transcripts of the open conversations used last, up to about `capacity` bytes."""
+
+    def __init__(self, capacity: int | None) -> None:
+        self._capacity = capacity
+        self._transcripts: OrderedDict[str, list[Message]] = OrderedDict()
+        self._weights: dict[str, int] = {}
+        self._total = 0
+
+    def get(self, conversation_id: str) -> list[Message] | None:
+        messages = self._transcripts.get(conversation_id)
+        if messages is not None:
+            self._transcripts.move_to_end(conversation_id)
+        return messages
+
+    def put(self, conversation_id: str, messages: list[Message]) -> None:
+        self.drop(conversation_id)
+        self._transcripts[conversation_id] = messages
+        self._weigh(conversation_id, messages)
+
+    def drop(self, conversation_id: str) -> None:
+        self._transcripts.pop(conversation_id, None)
+        self._total -= self._weights.pop(conversation_id, 0)
+
+    def follow(self, event: StoredEvent) -> None:
+        messages = self._transcripts.get(event.conversation_id)
+        if isinstance(event, Ended):
+            self.drop(event.conversation_id)
+        elif messages is not None:
+            known = len(messages)
+            fold(messages, event)
+            self._weigh(event.conversation_id, messages[known:])
+
+    def _weigh(self, conversation_id: str, added: list[Message]) -> None:
+        if self._capacity is None:
+            return
+        weight = sum(map(_weight, added))
+        self._weights[conversation_id] = self._weights.get(conversation_id, 0) + weight
+        self._total += weight
+        while self._total > self._capacity:
+            self.drop(next(iter(self._transcripts)))
