@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from urllib.parse import quote, unquote
 
+from smarthole_actors.records import TITLE_LIMIT
 from smarthole_actors.text import one_line
 from smarthole_actors.vault.markdown import contained, literal
 
-TITLE_LIMIT = 120
 MARKER = re.compile(r"<!-- conversation: ([^\s<>]*) -->")
 
 # `strftime` would follow the locale.

@@ -1,0 +1,1 @@
+"""Live views, and the registry that routes events to them."""
