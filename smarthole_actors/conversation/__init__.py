@@ -1,0 +1,1 @@
+"""Conversations: a pure lifecycle, the actor that drives it, and the `Turn`."""

@@ -1,0 +1,119 @@
+"""What a conversation actor can be sent."""
+
+from datetime import datetime
+from typing import Literal, NamedTuple, TypeAlias
+
+from smarthole_actors.actors.loops.base import CancelScope, Loop
+from smarthole_actors.actors.promise import Promise
+from smarthole_actors.errors import StorageError
+from smarthole_actors.events import Outcome
+from smarthole_actors.records import Json, Message, Role
+
+StopReason: TypeAlias = Literal["cancelled", "interrupted", "timeout"]
+
+
+class Mail:
+    """A user's message, from the call that sends it until its turn is recorded."""
+
+    __slots__ = (
+        "_loop",
+        "attempts",
+        "cause",
+        "key",
+        "message",
+        "outcome",
+        "queued",
+        "scope",
+        "stop_reason",
+        "stored",
+    )
+
+    message: Message
+    stored: Promise[None]
+
+    def __init__(self, loop: Loop, key: str) -> None:
+        self._loop = loop
+        self.key = key
+        self.attempts = 0
+        self.queued: Promise[bool] = Promise(loop)
+        """False if the message was refused, or its sender gave up, before it got a place."""
+        self.outcome: Promise[Outcome] = Promise(loop)
+        self.cause: Exception | None = None
+        self.stop_reason: StopReason | None = None
+        self.scope: CancelScope | None = None
+
+    def stop(self, reason: StopReason) -> None:
+        """Cancel this message's turn, whether or not it has begun."""
+        self.stop_reason = self.stop_reason or reason
+        if self.scope is not None:
+            self.scope.cancel()
+
+    def report_delay(self, error: StorageError) -> None:
+        """Tell those who are waiting that the journal is stuck. The message stays accepted."""
+        delay = StorageError(
+            f"{error} The message is kept, and is answered once that is mended: "
+            f"send it again with message_id={self.message.id!r} to get the reply."
+        )
+        delay.__cause__ = error
+        self.outcome.reject(delay)
+        self.outcome = Promise(self._loop)
+
+
+class Unanswered:
+    """The mail on its way to a reply: by id from the first call on, by key once it is queued."""
+
+    def __init__(self) -> None:
+        self.by_id: dict[tuple[str, str], Mail] = {}
+        self.by_key: dict[str, list[Mail]] = {}
+        self.count = 0
+
+    def add(self, mail: Mail) -> None:
+        self.by_id[mail.key, mail.message.id] = mail
+        self.by_key.setdefault(mail.key, []).append(mail)
+        self.count += 1
+
+    def remove(self, mail: Mail) -> None:
+        if self.by_id.get((mail.key, mail.message.id)) is mail:
+            del self.by_id[mail.key, mail.message.id]
+            self.by_key[mail.key].remove(mail)
+            self.count -= 1
+            if not self.by_key[mail.key]:
+                del self.by_key[mail.key]
+
+    async def is_kept(self, mail: Mail) -> bool:
+        """Wait for the journal. Mail that it could not take is refused, and frees its id."""
+        try:
+            await mail.stored.wait()
+        except Exception as refusal:
+            self.remove(mail)
+            mail.outcome.reject(refusal)
+            return False
+        return True
+
+
+class End(NamedTuple):
+    requested_at: datetime
+    title: str | None
+
+
+class Expire(NamedTuple):
+    """Look at the deadline again: it came up while many others were being worked off."""
+
+
+class Record:
+    __slots__ = ("data", "requested_at", "role", "text", "user")
+
+    requested_at: datetime
+
+    def __init__(self, role: Role, text: str, user: str | None, data: Json) -> None:
+        self.role: Role = role
+        self.text = text
+        self.user = user
+        self.data = data
+
+
+class Erase(NamedTuple):
+    user: str
+
+
+Command: TypeAlias = Mail | End | Expire | Record | Erase

@@ -1,0 +1,1 @@
+"""Background jobs: reflections on ended conversations, and deliveries of replies."""
