@@ -6,7 +6,9 @@ from pathlib import Path
 import anyio
 import pytest
 
-from smarthole_actors.testing.virtual_time import run_in_virtual_time
+from smarthole_actors.testing.virtual_time import finish_instant, run_in_virtual_time
+
+until_blocked = finish_instant
 
 LOOPS = ("trio", "asyncio")
 ROOT = Path(__file__).parent.parent
@@ -22,11 +24,6 @@ def sample(relative):
 
 def task_count():
     return len(anyio.get_running_tasks())
-
-
-async def until_blocked():
-    """In virtual time, the shortest sleep returns only once every other task is waiting."""
-    await anyio.sleep(1e-6)
 
 
 def _on_each_loop(run):
