@@ -1,0 +1,3 @@
+from smarthole_actors.cli import main
+
+main()
