@@ -1,6 +1,5 @@
 """The command line's grammar. Each command is imported when it runs, to keep start-up short."""
 
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +13,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 jobs_app = typer.Typer(invoke_without_command=True)
 app.add_typer(jobs_app, name="jobs")
@@ -23,16 +23,18 @@ Vault = Annotated[
 ]
 Model = Annotated[
     str | None,
-    typer.Option(help="offline, anthropic:NAME, or openai:NAME for a compatible server."),
+    typer.Option(metavar="NAME", help="offline, anthropic:NAME or openai:NAME."),
 ]
 BaseUrl = Annotated[
-    str | None, typer.Option(metavar="URL", help="The model server: with /v1 only for openai.")
+    str | None, typer.Option(metavar="URL", help="Your own model server. For openai, end it with /v1.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib.metadata import version
+
         print(version("smarthole-actors"))
         raise typer.Exit
 
@@ -60,7 +62,7 @@ def replay(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE...",
+            metavar="FILE",
             readable=False,
             help="OpenAI-style JSON Lines or JSON, or the SmartHole plugin's data.json.",
         ),
@@ -69,7 +71,7 @@ def replay(
     model: Model = None,
     base_url: BaseUrl = None,
 ) -> None:
-    """Play recorded conversations, and write one retrospection for each."""
+    """Write one retrospection for each recorded conversation."""
     from smarthole_actors.cli.replay import replay
 
     run_command(lambda: replay(files, load_settings(vault=vault, model=model, base_url=base_url)))
@@ -84,7 +86,7 @@ def chat(
         bool | None, typer.Option(help="Review each conversation when it ends.")
     ] = None,
     idle_timeout: Annotated[
-        str | None, typer.Option(metavar="TIME", help="The silence that ends one: 90s, 30m.")
+        str | None, typer.Option(metavar="TIME", help="The silence that ends a conversation: 90s, 30m.")
     ] = None,
 ) -> None:
     """Talk to the built-in agent."""
@@ -100,10 +102,12 @@ def chat(
 @app.command()
 def history(
     which: Annotated[
-        str | None, typer.Argument(metavar="[KEY_OR_ID]", help="A key to list, or an id to show.")
+        str | None, typer.Argument(metavar="KEY_OR_ID", help="A key to list, or an id to show.")
     ] = None,
     vault: Vault = None,
-    limit: Annotated[int, typer.Option(min=1, help="How many of the latest to list.")] = 100,
+    limit: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many of the latest to list.")
+    ] = 100,
     as_json: AsJson = False,
 ) -> None:
     """List conversations, or show one."""
@@ -126,7 +130,7 @@ def jobs(context: typer.Context, vault: Vault = None, as_json: AsJson = False) -
 def retry(
     context: typer.Context,
     job_ids: Annotated[
-        list[int] | None, typer.Argument(metavar="[ID]...", help="By default, all failed jobs.")
+        list[int] | None, typer.Argument(metavar="ID", help="By default, all failed jobs.")
     ] = None,
     vault: Vault = None,
     model: Model = None,

@@ -2,17 +2,15 @@
 
 import functools
 import signal
-from contextlib import suppress
-
-import anyio
-from anyio.abc import TaskStatus
+from contextlib import nullcontext
 
 from smarthole_actors.actors.supervisor import open_nursery
-from smarthole_actors.cli.display import complain, out, plain, say, show_retrospection, tool_line
+from smarthole_actors.cli.chat_screen import Screen
+from smarthole_actors.cli.display import complain, say
 from smarthole_actors.cli.keyboard import at_terminal, line_reader
-from smarthole_actors.cli.running import FAILED, on_signal, until_terminated
-from smarthole_actors.errors import InvalidInput, InvalidSettings, TurnFailed, ViewLagged
-from smarthole_actors.events import Delta, Ended, Event, Reply, Retrospection, ToolUsed, TurnFailure
+from smarthole_actors.cli.running import on_signal, until_terminated
+from smarthole_actors.cli.status import Status
+from smarthole_actors.errors import InvalidInput, InvalidSettings
 from smarthole_actors.runtime import Blueprint, Runtime, assemble
 from smarthole_actors.settings import Settings
 from smarthole_actors.storage import open_storage
@@ -20,114 +18,84 @@ from smarthole_actors.storage import open_storage
 KEY = "chat"
 
 
-async def chat(settings: Settings) -> int:
+async def chat(settings: Settings) -> Status:
     if settings.model == "offline":
         raise InvalidSettings(
             "chat needs a model. Pass --model anthropic:NAME, or --model openai:NAME with "
             "--base-url for a local server, or set SMARTHOLE_MODEL."
         )
     storage = functools.partial(open_storage, owner="chat")
-    screen = _Screen()
     blueprint = Blueprint(settings.replace(on_busy="queue"), storage=storage)
+    # The screen outlives the runtime, to show what finishes while that drains.
     async with open_nursery() as tasks, assemble(blueprint) as runtime:
-        await tasks.start(screen.follow, runtime)
+        screen = Screen(runtime, KEY)
+        left_unanswered = await tasks.start(screen.follow)
+        with until_terminated() as scope:
+            all_went_well = await _Chat(runtime, screen).run(left_unanswered)
+    if scope.cancelled_caught:
+        return Status.TERMINATED
+    return Status.DONE if all_went_well or at_terminal() else Status.FAILED
+
+
+class _Chat:
+    def __init__(self, runtime: Runtime, screen: Screen) -> None:
+        self._runtime = runtime
+        self._screen = screen
+        self._failures = 0
+
+    async def run(self, left_unanswered: int) -> bool:
+        """Returns whether every message was answered and no job failed."""
+        runtime = self._runtime
+        failed_before = runtime.statistics().failed_jobs
         if at_terminal():
-            _greet(settings)
-        with until_terminated():
-            await _converse(runtime, screen)
-    return FAILED if screen.failures and not at_terminal() else 0
+            self._greet()
+        for _ in range(left_unanswered):
+            say("Answering the message that the last chat left unanswered.", "dim")
+            await self._await_reply()
 
+        read_line = line_reader()
+        while (line := await read_line()) is not None and line.strip() != "/quit":
+            if line.strip() == "/end":
+                await self._end()
+            elif line.strip():
+                await self._send(line)
 
-def _greet(settings: Settings) -> None:
-    say(f"Chatting with {settings.model}.", "bold")
-    say("/end ends the conversation, Ctrl-C stops a reply, and /quit or Ctrl-D leaves.", "dim")
-    if not settings.enable_conversation_retrospection:
-        say("Retrospection is off. Turn it on with --retrospection.", "dim")
+        await runtime.end(KEY)
+        now, reviewing = runtime.statistics(), runtime.settings.enable_conversation_retrospection
+        if at_terminal() and reviewing and now.owed_jobs + now.running_jobs:
+            say("Waiting for the retrospection. Ctrl-C leaves now.", "dim")
+        await runtime.wait_settled()
+        return not self._failures and runtime.statistics().failed_jobs <= failed_before
 
+    def _greet(self) -> None:
+        settings = self._runtime.settings
+        say(f"Chatting with {settings.model}.", "bold")
+        say("/end ends the conversation, Ctrl-C stops a reply, and /quit or Ctrl-D leaves.", "dim")
+        if not settings.enable_conversation_retrospection:
+            say("Retrospection is off. Turn it on with --retrospection.", "dim")
+        if settings.vault is None:
+            say("Nothing is saved. Name a folder with --vault to keep it.", "dim")
+        if self._runtime.statistics().open_conversations:
+            say("The last chat left its conversation open.", "dim")
 
-async def _converse(runtime: Runtime, screen: "_Screen") -> None:
-    read_line = line_reader()
-    while (line := await read_line()) is not None and line.strip() != "/quit":
-        if line.strip() == "/end":
-            await runtime.end(KEY)
-        elif line.strip():
-            await _take_turn(runtime, screen, line)
-    await runtime.end(KEY)
-    if at_terminal() and runtime.settings.enable_conversation_retrospection:
-        say("Finishing any retrospection. Ctrl-C leaves now.", "dim")
-    await runtime.wait_settled()
+    async def _end(self) -> None:
+        if not self._runtime.statistics().open_conversations:
+            say("No conversation is open.", "dim")
+        await self._runtime.end(KEY)
 
+    async def _send(self, text: str) -> None:
+        try:
+            await self._runtime.tell(KEY, text)
+        except InvalidInput as refusal:
+            self._failures += 1
+            complain(str(refusal))
+        else:
+            await self._await_reply()
 
-async def _take_turn(runtime: Runtime, screen: "_Screen", text: str) -> None:
-    async with open_nursery() as tasks:
-        with on_signal(signal.SIGINT, lambda: tasks.start_soon(runtime.cancel, KEY)):
-            screen.turn_shown = anyio.Event()
-            try:
-                with suppress(TurnFailed):
-                    await runtime.ask(KEY, text)
-            except InvalidInput as refusal:
-                screen.failures += 1
-                complain(str(refusal))
-            else:
-                await screen.turn_shown.wait()
-
-
-class _Screen:
-    """Prints the chat's events. A retrospection waits until no reply is half written."""
-
-    def __init__(self) -> None:
-        self.turn_shown = anyio.Event()
-        self.failures = 0
-        self._mid_line = False
-        self._held: list[Retrospection] = []
-
-    async def follow(self, runtime: Runtime, *, task_status: TaskStatus[None]) -> None:
-        cursor = None
-        while True:
-            try:
-                async with runtime.view(KEY, after=cursor) as view:
-                    if cursor is None:
-                        task_status.started()
-                    async for event in view:
-                        self._show(event)
-                return
-            except ViewLagged as lagged:
-                cursor = lagged.cursor
-
-    def _show(self, event: Event) -> None:
-        match event:
-            case Delta():
-                if not self._mid_line:
-                    out.print(plain("assistant: ", "bold green"), end="")
-                text = event.text if self._mid_line else event.text.lstrip()
-                out.print(plain(text), end="", soft_wrap=True)
-                self._mid_line = True
-            case ToolUsed():
-                self._end_line()
-                say(f"tool: {tool_line(event.call)}", "dim")
-            case Reply() | TurnFailure():
-                self._end_turn(event)
-            case Ended():
-                say(
-                    f"The conversation {'went idle' if event.reason == 'idle' else 'ended'}.",
-                    "yellow",
-                )
-            case Retrospection():
-                self._held.append(event)
-        while self._held and not self._mid_line:
-            held = self._held.pop(0)
-            show_retrospection(held.title, held.text)
-
-    def _end_turn(self, outcome: Reply | TurnFailure) -> None:
-        self._end_line()
-        if isinstance(outcome, TurnFailure):
-            self.failures += 1
-            complain(outcome.error)
-        elif outcome.status != "complete":
-            say("Stopped.", "dim")
-        self.turn_shown.set()
-
-    def _end_line(self) -> None:
-        if self._mid_line:
-            out.print()
-            self._mid_line = False
+    async def _await_reply(self) -> None:
+        async with open_nursery() as tasks:
+            stop_reply = functools.partial(tasks.start_soon, self._runtime.cancel, KEY)
+            # In a pipeline, Ctrl-C means the whole command.
+            with on_signal(signal.SIGINT, stop_reply) if at_terminal() else nullcontext():
+                outcome = await self._screen.next_outcome()
+        self._failures += outcome.type == "turn_failed"

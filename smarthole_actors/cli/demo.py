@@ -7,10 +7,11 @@ import anyio
 from smarthole_actors.actors.supervisor import open_nursery
 from smarthole_actors.cli.config import required_vault
 from smarthole_actors.cli.demo_script import SCRIPT, recording_of
-from smarthole_actors.cli.display import complain, say, show_line, show_retrospection, tool_line
-from smarthole_actors.cli.player import Player
-from smarthole_actors.cli.replay import for_playback
-from smarthole_actors.cli.running import FAILED, TERMINATED, until_terminated
+from smarthole_actors.cli.display import say, show_line, show_retrospection, tool_line
+from smarthole_actors.cli.jobs import report_failures
+from smarthole_actors.cli.player import Player, for_playback
+from smarthole_actors.cli.running import until_terminated
+from smarthole_actors.cli.status import Status
 from smarthole_actors.conversation.services import random_id
 from smarthole_actors.events import Ended, Event, MessageAdded, Reply, Retrospection, ToolUsed
 from smarthole_actors.runtime import Blueprint, Runtime, assemble
@@ -26,7 +27,7 @@ _ENDINGS = {
 }
 
 
-async def demo(settings: Settings) -> int:
+async def demo(settings: Settings) -> Status:
     vault = required_vault(settings)
     settings = for_playback(settings).replace(idle_timeout=_IDLE_SECONDS)
     player = Player(obey_end_calls=True)
@@ -38,13 +39,12 @@ async def demo(settings: Settings) -> int:
         with until_terminated() as scope:
             await _perform(runtime, player, names)
         failed = [job for job in await runtime.jobs() if job.key in names and job.error]
-    for job in failed:
-        complain(f"The retrospection of {names[job.key]} failed: {job.error}")
+    report_failures(failed)
     if scope.cancelled_caught:
-        return TERMINATED
+        return Status.TERMINATED
     if len(failed) < len(names):
         say(f"The retrospections are in {(vault / PATH).absolute()}", "bold")
-    return FAILED if failed else 0
+    return Status.FAILED if failed else Status.DONE
 
 
 async def _perform(runtime: Runtime, player: Player, names: dict[str, str]) -> None:
@@ -77,13 +77,11 @@ def _show(name: str, event: Event) -> None:
         case MessageAdded():
             show_line(f"{name:>8}  user:", event.text, "cyan")
         case ToolUsed():
-            say(f"{name:>8}  tool: {tool_line(event.call)}", "dim")
+            say(f"{name:>8}  {tool_line(event.call)}", "dim")
         case Reply():
             show_line(f"{name:>8}  assistant:", event.text, "green")
         case Ended():
-            say(
-                f"{name:>8}  {_ENDINGS['idle' if event.reason == 'idle' else SCRIPT[name][0]]}",
-                "yellow",
-            )
+            ending = "idle" if event.reason == "idle" else SCRIPT[name][0]
+            say(f"{name:>8}  {_ENDINGS[ending]}", "yellow")
         case Retrospection():
             show_retrospection(event.title, event.text)

@@ -1,40 +1,48 @@
 """`history`: lists conversations, or shows one."""
 
-from pydantic import TypeAdapter
+import sys
 
 from smarthole_actors.cli.display import (
+    complain,
     local_time,
+    print_json,
     print_table,
     say,
     show_line,
     show_retrospection,
     tool_line,
 )
+from smarthole_actors.cli.status import Status
 from smarthole_actors.cli.visiting import visit
+from smarthole_actors.conversation.inputs import checked_name
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.records import Conversation
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import one_line
 
 
-async def history(settings: Settings, which: str | None, limit: int, as_json: bool) -> int:
+async def history(settings: Settings, which: str | None, limit: int, as_json: bool) -> Status:
+    if which is not None:
+        checked_name("key or id", which)
     with visit(settings) as store:
         one = store.conversation(which) if which else None
-        ids = store.newest_conversation_ids(which, limit + 1)
+        ids = [] if one else store.newest_conversation_ids(which, min(limit + 1, sys.maxsize))
         found = [each for id_ in ids[:limit][::-1] if (each := store.conversation(id_))]
     if which and not (one or found):
-        raise InvalidInput(f"No conversation has the id or the key {which!r}.")
+        raise InvalidInput(
+            f"No conversation has the id or the key {which!r}. Leave it out to list them all."
+        )
     if as_json:
-        print(TypeAdapter(list[Conversation]).dump_json([one] if one else found, indent=2).decode())
+        print_json([one] if one else found)
     elif one:
         _show_conversation(one)
     elif found:
         print_table(("Id", "Key", "Started", "State", "Messages", "Title"), map(_summary, found))
-        if len(ids) > limit:
-            say(f"These are the latest {limit}. Raise --limit for more.", "dim")
     else:
         say("No conversations yet.")
-    return 0
+    if len(ids) > limit:
+        complain(f"These are the latest {limit:,}. Raise --limit for more.", "dim")
+    return Status.DONE
 
 
 def _summary(conversation: Conversation) -> tuple[object, ...]:
@@ -53,12 +61,11 @@ def _show_conversation(conversation: Conversation) -> None:
     say(f"{conversation.title or 'Untitled'} ({local_time(conversation.started_at)})", "bold")
     for message in conversation.messages:
         for call in message.tool_calls:
-            say(f"tool: {tool_line(call)}", "dim")
-        speaker = message.role if message.user in (None, conversation.key) else message.user
+            say(tool_line(call), "dim")
+        named = message.role == "user" and message.user != conversation.key
+        speaker = f"user {message.user}:" if named else f"{message.role}:"
         if message.text:
-            show_line(
-                f"{speaker}:", message.text, "green" if message.role == "assistant" else "cyan"
-            )
+            show_line(speaker, message.text, "green" if message.role == "assistant" else "cyan")
         if message.role == "user" and message.status != "complete":
             say(f"[turn {message.status}] {message.error or ''}", "dim")
     if conversation.ended_at:

@@ -1,16 +1,12 @@
 """`jobs` and `jobs retry`."""
 
+from collections import Counter
 from collections.abc import Sequence
 
-from pydantic import TypeAdapter
-
 from smarthole_actors.cli.config import required_vault
-from smarthole_actors.cli.display import (
-    complain,
-    print_table,
-    say,
-)
-from smarthole_actors.cli.running import FAILED, TERMINATED, until_terminated
+from smarthole_actors.cli.display import complain, print_json, print_table, say
+from smarthole_actors.cli.running import until_terminated
+from smarthole_actors.cli.status import Status
 from smarthole_actors.cli.visiting import visit
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.journal.state import visit_store
@@ -21,38 +17,64 @@ from smarthole_actors.settings import Settings
 from smarthole_actors.storage import Storage, state_folder
 from smarthole_actors.text import counted
 from smarthole_actors.vault.files import Folder
+from smarthole_actors.vault.retrospections import PATH
+
+_ERRORS_SHOWN = 5
 
 
-async def list_jobs(settings: Settings, as_json: bool) -> int:
+async def list_jobs(settings: Settings, as_json: bool) -> Status:
     with visit(settings) as store:
         jobs = store.jobs()
     if as_json:
-        print(TypeAdapter(list[Job]).dump_json(jobs, indent=2).decode())
+        print_json(jobs)
     elif jobs:
         rows = [(job.id, job.kind, job.state, job.key, job.error or "") for job in jobs]
         print_table(("Id", "Kind", "State", "Key", "Last error"), rows)
     else:
         say("No jobs are owed or have failed.")
-    return 0
+    return Status.DONE
 
 
-async def retry_jobs(settings: Settings, job_ids: Sequence[int]) -> int:
-    """Retrospections run here. Other jobs need the host's code, so they go back to its runtime."""
+async def retry_jobs(settings: Settings, job_ids: Sequence[int]) -> Status:
+    """Runs what it can here. A job that needs the host's code or model goes back to the host."""
+    # An entry is for good, so a forgotten --model must not swap a model's review for a count.
+    model_is_named = "model" in settings.model_fields_set
     with visit(settings) as store:
-        failed = [job for job in store.jobs("failed") if not job_ids or job.id in job_ids]
-        if unknown := set(job_ids) - {job.id for job in failed}:
-            raise InvalidInput(f"There is no failed job {min(unknown)}. 'jobs' lists them.")
+        jobs = _chosen(store.jobs(), job_ids)
+        reviews = [job for job in jobs if job.kind == RETROSPECTION]
+        here = [job for job in reviews if model_is_named or store.draft(job.id)]
+        returned = {job.id for job in jobs} - {job.id for job in here}
         with store.transaction():
-            returned = store.retry_jobs({job.id for job in failed if job.kind != RETROSPECTION})
-    if returned:
-        say(f"Returned {counted(len(returned), 'job')} to the host's runtime, now or at its start.")
-    if not failed:
+            store.retry_jobs(returned)
+    if not jobs:
         say("No jobs have failed.")
-    reviews = [job for job in failed if job.kind == RETROSPECTION]
-    return await _run_here(settings, reviews) if reviews else 0
+    if returned:
+        say(f"Returned {counted(len(returned), 'job')} to the runtime, live or at its next start.")
+    if len(here) < len(reviews):
+        say("To run retrospections here and now, name a model with --model ('offline' is one).")
+    return await _run_here(settings, here) if here else Status.DONE
 
 
-async def _run_here(settings: Settings, jobs: list[Job]) -> int:
+def report_failures(jobs: Sequence[Job]) -> None:
+    """An outage gives every job the same error, so each error is shown once."""
+    errors = Counter(job.error for job in jobs).most_common()
+    for error, number in errors[:_ERRORS_SHOWN]:
+        complain(f"{counted(number, 'retrospection')} failed: {error}")
+    if rest := sum(number for _, number in errors[_ERRORS_SHOWN:]):
+        complain(f"{rest:,} more failed. 'smarthole-actors jobs' lists their errors.")
+
+
+def _chosen(jobs: list[Job], job_ids: Sequence[int]) -> list[Job]:
+    """Also a job that was returned earlier, and that no runtime has finished since."""
+    failed = {job.id: job for job in jobs if job.error is not None}
+    if unknown := set(job_ids) - failed.keys():
+        raise InvalidInput(
+            f"There is no failed job {min(unknown)}. 'smarthole-actors jobs' lists them."
+        )
+    return [failed[job_id] for job_id in sorted(set(job_ids) or failed)]
+
+
+async def _run_here(settings: Settings, jobs: list[Job]) -> Status:
     vault = required_vault(settings)
     folder = state_folder(vault, settings)
     blueprint = Blueprint(
@@ -61,14 +83,14 @@ async def _run_here(settings: Settings, jobs: list[Job]) -> int:
         visiting=True,
     )
     async with assemble(blueprint) as runtime:
-        with until_terminated():
+        with until_terminated() as scope:
+            say(f"Retrying {counted(len(jobs), 'retrospection')}.", "dim")
             runtime._jobs.run(jobs)
             await runtime.wait_settled()
-            tried = {job.id for job in jobs}
-            left = [job for job in await runtime.jobs() if job.id in tried]
-            done = counted(len(jobs) - len(left), "retrospection")
-            say(f"Wrote {done} with the model '{settings.model}'.")
-            for job in left:
-                complain(f"Job {job.id} failed again: {job.error}")
-            return FAILED if left else 0
-    return TERMINATED
+    with visit(settings) as store:
+        left = [now for job in jobs if (now := store.job(job.id))]
+    say(f"Wrote {counted(len(jobs) - len(left), 'entry', 'entries')} in {vault / PATH}")
+    if scope.cancelled_caught:
+        return Status.TERMINATED
+    report_failures(left)
+    return Status.FAILED if left else Status.DONE

@@ -1,6 +1,11 @@
 from smarthole_actors.cli.recordings import Exchange, Note, Recording
 from smarthole_actors.conversation.turn import Turn
 from smarthole_actors.runtime import Runtime
+from smarthole_actors.settings import Settings
+
+
+def for_playback(settings: Settings) -> Settings:
+    return settings.replace(enable_conversation_retrospection=True, on_busy="queue")
 
 
 class Player:

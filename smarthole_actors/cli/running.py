@@ -6,19 +6,17 @@ import logging
 import signal
 import sys
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import NoReturn
 
 import anyio
-import typer
 
 from smarthole_actors.cli.display import LogLines, complain
-from smarthole_actors.errors import InvalidInput, InvalidSettings, SmartHoleError
+from smarthole_actors.cli.status import Status
+from smarthole_actors.errors import InvalidInput, InvalidSettings, SmartHoleError, describe
 
-FAILED, MISUSED, INTERRUPTED, TERMINATED = 1, 2, 130, 143
 
-
-def run_command(command: Callable[[], Awaitable[int]], *, log_jobs: bool = False) -> NoReturn:
+def run_command(command: Callable[[], Awaitable[Status]], *, log_jobs: bool = False) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
@@ -27,26 +25,28 @@ def run_command(command: Callable[[], Awaitable[int]], *, log_jobs: bool = False
     logging.getLogger("smarthole_actors.conversation").disabled = True
     logging.getLogger("smarthole_actors.reflection").disabled = not log_jobs
     try:
-        status = anyio.run(command)
-    except* SmartHoleError as errors:
-        error = errors.exceptions[0]
-        complain(f"Error: {error}")
-        status = MISUSED if isinstance(error, InvalidInput | InvalidSettings) else FAILED
-    except* KeyboardInterrupt:
-        status = INTERRUPTED
-    raise typer.Exit(status)
+        status = anyio.run(_until_interrupted, command)
+    except Exception as error:
+        if sys.flags.dev_mode:
+            raise
+        status = _explain(error)
+    sys.exit(status)
 
 
 @contextmanager
 def on_signal(number: signal.Signals, action: Callable[[], object]) -> Iterator[None]:
+    """Run `action` on the loop at the first such signal. A second one kills the process."""
     loop = asyncio.get_running_loop()
-    with suppress(NotImplementedError):  # Windows has no handlers on the loop.
-        loop.add_signal_handler(number, action)
+
+    def handle(*_: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        loop.call_soon_threadsafe(action)
+
+    outer = signal.signal(number, handle)
     try:
         yield
     finally:
-        with suppress(NotImplementedError):
-            loop.remove_signal_handler(number)
+        signal.signal(number, outer)
 
 
 @contextmanager
@@ -54,3 +54,21 @@ def until_terminated() -> Iterator[anyio.CancelScope]:
     """SIGTERM leaves this block, so that a runtime around it closes normally and drains."""
     with anyio.CancelScope() as scope, on_signal(signal.SIGTERM, scope.cancel):
         yield scope
+
+
+async def _until_interrupted(command: Callable[[], Awaitable[Status]]) -> Status:
+    """Ctrl-C cancels the whole command, so its runtime skips the drain."""
+    with anyio.CancelScope() as scope, on_signal(signal.SIGINT, scope.cancel):
+        return await command()
+    complain("Interrupted.")
+    return Status.INTERRUPTED
+
+
+def _explain(error: BaseException) -> Status:
+    while isinstance(error, BaseExceptionGroup):  # Many tasks meet the same full disk.
+        error = error.exceptions[0]
+    if isinstance(error, SmartHoleError | OSError):
+        complain(f"Error: {error}")
+    else:
+        complain(f"Unexpected error: {describe(error)}. PYTHONDEVMODE=1 shows where it arose.")
+    return Status.MISUSED if isinstance(error, InvalidInput | InvalidSettings) else Status.FAILED

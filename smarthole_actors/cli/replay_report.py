@@ -1,0 +1,75 @@
+"""What `replay` shows: a progress bar while it runs, and a summary."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import anyio
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from smarthole_actors.cli.display import complain, err, say
+from smarthole_actors.cli.jobs import report_failures
+from smarthole_actors.cli.status import Status
+from smarthole_actors.records import Job
+from smarthole_actors.runtime import Runtime
+from smarthole_actors.text import counted
+
+
+@dataclass
+class Tally:
+    """What became of the records so far. The sets hold keys, and `known` were played before."""
+
+    played: set[str] = field(default_factory=set)
+    known: set[str] = field(default_factory=set)
+    repeats: int = 0
+    bad: int = 0
+    all_read: bool = False
+    foreign_jobs: int | None = None
+    """Owed jobs that only their host can run. Unknown until earlier runs' work is done."""
+
+    @property
+    def records(self) -> int:
+        return len(self.played) + len(self.known) + self.repeats + self.bad
+
+
+async def show_progress(tally: Tally, runtime: Runtime) -> None:
+    """Runs until cancelled. A record is done once it is reviewed."""
+    label = TextColumn("{task.description}")
+    columns = (label, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
+        task = bar.add_task("Replaying", total=None)
+        while True:
+            await anyio.sleep(0.1)
+            now = runtime.statistics()
+            jobs = now.owed_jobs + now.running_jobs
+            if tally.foreign_jobs is None:
+                bar.update(task, description=f"Finishing {counted(jobs, 'owed job')}")
+                continue
+            bar.update(
+                task,
+                description="Replaying" + (f", {now.failed_jobs:,} failed" * bool(now.failed_jobs)),
+                completed=max(0, tally.records - (jobs - tally.foreign_jobs)),
+                total=tally.records if tally.all_read else None,
+            )
+
+
+def summarize(tally: Tally, new_entries: set[str], failed: list[Job], file: Path) -> Status:
+    # A record that an earlier run played counts as this run's if its review was made here.
+    reviewed_here = new_entries | {job.key for job in failed}
+    replayed = tally.played | (tally.known & reviewed_here)
+    failed = [job for job in failed if job.key in replayed]
+
+    entries = counted(len(new_entries & replayed), "new entry", "new entries")
+    say(f"Replayed {counted(len(replayed), 'conversation')}: {entries} in {file}")
+    if skipped := len(tally.known - replayed):
+        say(f"Skipped {counted(skipped, 'conversation')} replayed before.")
+    if tally.repeats:
+        say(f"Skipped {counted(tally.repeats, 'repeat')} of a conversation in the input.")
+    if others := len(new_entries - replayed):
+        say(f"Also wrote {counted(others, 'entry', 'entries')} owed to other conversations.")
+    if tally.bad:
+        bad = counted(tally.bad, "record or file", "records or files")
+        complain(f"Could not use {bad}, named above.")
+    if failed:
+        report_failures(failed)
+        complain("Run the same command again to retry them.")
+    return Status.FAILED if failed or tally.bad else Status.DONE
