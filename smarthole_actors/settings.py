@@ -63,9 +63,20 @@ def _not_zero(duration: timedelta) -> timedelta:
 
 
 def _read_folder(value: object) -> object:
-    if isinstance(value, str) and not value.strip():
+    if not isinstance(value, str | Path):
+        return value
+    if not str(value).strip() or "\0" in str(value):
         raise ValueError("name a folder")
-    return Path(value).expanduser() if isinstance(value, str | Path) else value
+    try:
+        return Path(value).expanduser()
+    except RuntimeError:
+        raise ValueError("that home folder is not known") from None
+
+
+def _not_a_switch(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("give a number, not true or false")
+    return value
 
 
 def _lower_case(value: object) -> object:
@@ -74,7 +85,7 @@ def _lower_case(value: object) -> object:
 
 Duration = Annotated[timedelta, BeforeValidator(_read_duration)]
 Timeout = Annotated[Duration, AfterValidator(_not_zero)]
-Count = Annotated[int, Field(ge=1)]
+Count = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(_not_a_switch)]
 Folder = Annotated[Path, BeforeValidator(_read_folder)]
 OnBusy = Annotated[Literal["queue", "merge", "interrupt", "reject"], BeforeValidator(_lower_case)]
 

@@ -98,6 +98,14 @@ class Cell(Timer, Generic[M, R]):
         if self.mail is None:
             self.group.discard(self)
 
+    def refuse_askers(self, error: Exception) -> None:
+        """Answer the waiting messages that were asked with `error`, and keep those told."""
+        if self.mail:
+            for envelope in [each for each in self.mail if each.answer is not None]:
+                self.mail.remove(envelope)
+                envelope.reject(error)
+            self._admit_senders()
+
     def abandon_mail(self, error: Exception) -> None:
         """Answer everything that waits here with `error`."""
         while self.senders:

@@ -89,10 +89,7 @@ class ActorGroup(Generic[M, R]):
             cell.put(Envelope(message, answer))
             return
         if not wait:
-            raise MailboxFull(
-                f"The mailbox of {key!r} holds its limit of {self.mailbox_size} messages. "
-                "Try again later, or send with wait=True."
-            )
+            raise self.full_error(key)
         sender = Sender(Envelope(message, answer), on_accept, Promise(self.supervisor.loop))
         senders = cell.senders = cell.senders or deque()
         senders.append(sender)
@@ -104,6 +101,12 @@ class ActorGroup(Generic[M, R]):
 
     def has_room(self, key: str) -> bool:
         return key not in self._cells or self._cells[key].has_room()
+
+    def full_error(self, key: str) -> MailboxFull:
+        return MailboxFull(
+            f"The mailbox of {key!r} holds its limit of {self.mailbox_size} messages. "
+            "Try again later, or send with wait=True."
+        )
 
     def post(self, key: str, message: M, answer: Promise[R] | None = None) -> None:
         """Queue a message whether or not there is room."""

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import dropwhile
 
 from smarthole_actors.conversation.turn import Turn
 from smarthole_actors.llm.protocol import (
@@ -35,6 +36,8 @@ def messages_for(turn: Turn, budget: int) -> list[ModelMessage]:
             break
         groups.append(group)
     earlier = [each for group in reversed(groups) for each in group]
+    if budget < 0:  # An answer whose question was cut would only mislead.
+        earlier = list(dropwhile(lambda each: not isinstance(each, UserMessage), earlier))
     return earlier + [each for new in turn.messages for each in _model_messages(new, 0, turn.key)]
 
 

@@ -1,6 +1,6 @@
 """The actor of one key. It takes a step of the lifecycle only once the journal has kept it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
@@ -94,7 +94,8 @@ class ConversationActor(Actor[Command, Any]):
             wait = min(batch[-1].message.at + window, latest) - services.now()
             if wait <= timedelta(0):
                 break
-            await anyio.sleep(wait.total_seconds())
+            with first.stoppable():
+                await anyio.sleep(wait.total_seconds())
         return batch
 
     def _take(self, wanted: Callable[[Mail], bool]) -> list[Mail]:
@@ -106,18 +107,18 @@ class ConversationActor(Actor[Command, Any]):
         fresh_id = services.new_conversation_id(key)
         state, ending = lifecycle.begin(self._state, first.message.at, fresh_id)
         if ending is not None:
-            await self._keep([self._ended(ending)], batch)
+            await self._keep(self._ended(ending))
             self.enter(None)
         id_, messages = state.conversation_id, tuple([mail.message for mail in batch])
         added = [] if first.attempts else [MessageAdded(key, id_, m.at, m) for m in messages]
         if self._state is None:
             services.journal.start_transcript(id_)
-        await self._keep([Progress(key, id_, added, [m.id for m in messages])], batch)
+        await self._keep(Progress(key, id_, added, [message.id for message in messages]))
         if self._state is None:
             # It counts as open from here on. No deadline fires while its turn runs.
             services.open_conversations += 1
             self._state = Waiting(id_, first.message.at)
-        transcript = await services.journal.transcript(id_, _reporter(batch))
+        transcript = await services.journal.transcript(id_, self._report_trouble)
         return state, Turn(services, key, id_, transcript, messages, first.attempts + 1)
 
     async def _finish_turn(
@@ -133,7 +134,7 @@ class ConversationActor(Actor[Command, Any]):
         steps = [Progress(self._key, state.conversation_id, (outcome,), (), deadline, owed)]
         if ending is not None:
             steps.append(self._ended(ending, turn._title))
-        await self._keep(steps, batch)
+        await self._keep(*steps)
         self.enter(following)
         cause = batch[0].cause
         for mail in batch:
@@ -167,7 +168,7 @@ class ConversationActor(Actor[Command, Any]):
             if not services.closing:
                 _, ending = lifecycle.expire(self._state, services.now())
                 if ending is not None:
-                    await self._keep([self._ended(ending)], [])
+                    await self._keep(self._ended(ending))
                 self.enter(None if ending else self._state)
         finally:
             if services.overdue and not services.closing:
@@ -190,21 +191,19 @@ class ConversationActor(Actor[Command, Any]):
             self._key, ending.conversation_id, (event,), owed=self._services.owed_on_ending
         )
 
-    async def _keep(self, steps: list[Progress], waiting: list[Mail]) -> None:
-        await self._services.journal.insist(_advance(steps), on_trouble=_reporter(waiting))
+    async def _keep(self, *steps: Progress) -> None:
+        await self._services.journal.insist(_advance(steps), on_trouble=self._report_trouble)
+
+    def _report_trouble(self, error: StorageError) -> None:
+        """Nobody is left to hang on a stuck journal: mail stays, and other commands are refused."""
+        for mail in self._services.unanswered.by_key.get(self._key, ()):
+            mail.report_delay(error)
+        self._cell.refuse_askers(error)
 
 
-def _advance(steps: list[Progress]) -> Callable[[Store], None]:
+def _advance(steps: Sequence[Progress]) -> Callable[[Store], None]:
     def advance(store: Store) -> None:
         for step in steps:
             store.advance(step)
 
     return advance
-
-
-def _reporter(waiting: list[Mail]) -> Callable[[StorageError], None]:
-    def report(error: StorageError) -> None:
-        for mail in waiting:
-            mail.report_delay(error)
-
-    return report

@@ -155,6 +155,8 @@ class Inbox:
         user = key if user is None else checked_name("user", user)
         id_ = random_id() if message_id is None else checked_name("message_id", message_id)
         while (first := self._unanswered.by_id.get((key, id_))) is not None:
+            if not (wait or first.queued.done or self._actors.has_room(key)):
+                raise self._actors.full_error(key)
             if await first.queued.wait() and await self._unanswered.is_kept(first):
                 return first, True
 

@@ -1,6 +1,7 @@
 """Checks on what hosts pass in, made before anything is accepted."""
 
 import json
+import re
 
 from pydantic_core import to_jsonable_python
 
@@ -10,6 +11,8 @@ from smarthole_actors.text import one_line, well_formed
 
 NAME_LIMIT = 65_536
 DEPTH_LIMIT = 64
+
+_BLANK = re.compile(r"[\s\ufeff\u200b]*")
 
 
 def checked_name(what: str, name: object) -> str:
@@ -47,7 +50,7 @@ def checked_content(text: object, data: Json, limit: int) -> tuple[str, Json]:
             f"The message is larger than the limit of {limit:,} bytes. "
             "Send it in parts, or raise the setting max_message_bytes."
         )
-    if data is None and not text.strip("\ufeff\u200b").strip():
+    if data is None and _BLANK.fullmatch(text):
         raise InvalidInput("The message is empty or blank. Give it some text, or pass data=.")
     return text, json.loads(encoded) if encoded else None
 

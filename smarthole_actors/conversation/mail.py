@@ -42,6 +42,13 @@ class Mail:
         self.stop_reason: StopReason | None = None
         self.scope: CancelScope | None = None
 
+    def stoppable(self) -> CancelScope:
+        """A scope that `stop` cancels."""
+        self.scope = self._loop.cancel_scope()
+        if self.stop_reason is not None:
+            self.scope.cancel()
+        return self.scope
+
     def stop(self, reason: StopReason) -> None:
         """Cancel this message's turn, whether or not it has begun."""
         self.stop_reason = self.stop_reason or reason

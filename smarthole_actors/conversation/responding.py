@@ -64,9 +64,8 @@ async def _call_responder(services: Services, turn: Turn, mail: Mail) -> str | N
     timeout = _TurnTimeout(mail)
     deadlines.set(timeout, services.now() + services.settings.turn_timeout)
     services.running[turn.key] = turn
-    mail.scope = services.loop.cancel_scope()
     try:
-        with mail.scope:
+        with mail.stoppable():
             pending = services.responder(turn)
             if not inspect.isawaitable(pending):
                 raise InvalidSettings("The responder must be an async function: use 'async def'.")
@@ -77,7 +76,6 @@ async def _call_responder(services: Services, turn: Turn, mail: Mail) -> str | N
         if mail.cause is None:
             raise
     finally:
-        mail.scope = None
         deadlines.clear(timeout)
         del services.running[turn.key]
     return None

@@ -44,4 +44,4 @@ class Services:
         self.loop = self.supervisor.loop
         self.now = self.supervisor.clock.now
         limit = self.settings.max_concurrent_turns
-        self.slots = None if limit is None else TurnSlots(self.loop, limit)
+        self.slots = None if limit is None else TurnSlots(limit)

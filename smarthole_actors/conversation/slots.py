@@ -3,24 +3,20 @@ from contextlib import contextmanager
 
 import anyio
 
-from smarthole_actors.actors.loops import Loop
 from smarthole_actors.conversation.mail import Mail
 
 
 class TurnSlots:
     """Caps the turns that run at once. A key queues anew for each turn, which makes it fair."""
 
-    def __init__(self, loop: Loop, limit: int) -> None:
-        self._loop = loop
+    def __init__(self, limit: int) -> None:
         self._limiter = anyio.CapacityLimiter(limit)
 
     async def acquire(self, mail: Mail) -> bool:
         """Wait for a slot. Returns false, without one, if the turn is stopped first."""
-        if mail.stop_reason is None:
-            mail.scope = self._loop.cancel_scope()
-            with mail.scope:
-                await self._limiter.acquire_on_behalf_of(mail)
-                return True
+        with mail.stoppable():
+            await self._limiter.acquire_on_behalf_of(mail)
+            return True
         return False
 
     def release(self, mail: Mail) -> None:

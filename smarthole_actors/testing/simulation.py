@@ -63,7 +63,7 @@ class Simulation:
         self.vault = MemoryFiles()
         self.run = Run(given.settings, delivered=[] if given.deliver else None)
         self._tasks = tasks
-        self._clock = Clock(anyio.current_time)
+        self._clock = Clock(current_loop().time)
         self._responder = given.responder or Agent()
         self._deliver = given.deliver
         self._blueprint = replace(

@@ -25,7 +25,7 @@ class _JumpingSelector(selectors.DefaultSelector):
         ready = super().select(0)
         if ready or timeout == 0:
             return ready
-        if self.waiting_for_quiet:
+        if self.waiting_for_quiet and (timeout is None or timeout >= _SAME_INSTANT):
             self.waiting_for_quiet.pop().set()
         elif timeout is None:
             return super().select(None)
