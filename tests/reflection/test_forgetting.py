@@ -1,0 +1,107 @@
+import anyio
+
+from smarthole_actors import open_runtime
+from smarthole_actors.llm import Completion
+from smarthole_actors.testing import Delayed, ScriptedModel
+from tests.hosts import arrived, entry_ids, obey, transcripts
+from tests.support import real_time, until_blocked, virtual_time
+
+ON = {"enable_conversation_retrospection": True}
+
+
+class Parrot:
+    async def complete(self, request, on_text=None):
+        return Completion(request.messages[0].text)
+
+
+def files_holding(vault, word):
+    return [p.name for p in vault.rglob("*") if p.is_file() and word.encode() in p.read_bytes()]
+
+
+@real_time
+async def test_no_byte_of_the_user_is_left_in_the_vault(with_vault):
+    settings = with_vault(**ON, retention_count=1)
+    async with open_runtime(settings, responder=obey, model=lambda _: Parrot()) as runtime:
+        for _ in range(3):
+            await runtime.ask("mallory", "zanzibar bye", data={"also": "zanzibar"})
+        await runtime.ask("room", "hello", user="bob")
+        await runtime.ask("room", "zanzibar bye", user="mallory")
+        kept = await runtime.ask("bob", "bye")
+        await runtime.wait_settled()
+        own = settings.vault / ".smarthole"
+        (own / "retrospection.md").rename(own / "retrospection-2026-01-01.md")
+        await runtime.ask("mallory", "zanzibar bye")
+        await runtime.ask("mallory", "zanzibar still open")
+        await runtime.wait_settled()
+        assert len(files_holding(settings.vault, "zanzibar")) >= 3
+
+        forgotten = await runtime.forget("mallory")
+
+        assert files_holding(settings.vault, "zanzibar") == []
+        assert files_holding(settings.vault, "mallory") == []
+        assert (forgotten.messages, forgotten.entries) == (3, 5)
+        assert "1 shared conversation" in forgotten.not_removed[0]
+        assert kept.conversation_id in (own / "retrospection-2026-01-01.md").read_text()
+        assert await transcripts(runtime, "room") == [["hello", "re hello"]]
+        assert runtime.statistics().open_conversations == 0
+
+
+@virtual_time
+async def test_nothing_in_flight_is_written_back(configure):
+    delivered = []
+
+    async def deliver(outcome):
+        await anyio.sleep(20)
+        delivered.append(outcome.text)
+
+    model = ScriptedModel(default=Delayed(20, "A review."))
+    settings = configure(**ON, max_concurrent_reflections=1)
+    async with open_runtime(settings, responder=obey, model=model, deliver=deliver) as runtime:
+        start = await runtime.ask("other", "hush")
+        for text in ("reviewing bye", "owed bye", "sleep:20 bye", "queued"):
+            await runtime.tell("ann", text, message_id=text)
+        await until_blocked()
+        forgotten = await runtime.forget("ann")
+        assert (forgotten.messages, anyio.current_time()) == (4, 0)
+        await anyio.sleep(100)
+        assert (await runtime.history("ann"), await runtime.jobs(), delivered) == ([], [], [])
+        async with runtime.view_all(after=start.cursor) as view:
+            assert await arrived(view) == []
+        assert (await runtime.ask("ann", "new", message_id="queued")).text == "re new"
+    assert len(model.requests) == 1
+    assert settings.vault is None or entry_ids(settings) == []
+
+
+@virtual_time
+async def test_an_open_group_chat_goes_on_without_the_user(configure):
+    histories = []
+
+    async def respond(turn):
+        histories.append([message.text for message in turn.history])
+        return f"re {turn.text}"
+
+    async with open_runtime(configure(), responder=respond) as runtime:
+        first = await runtime.ask("room", "from ann", user="ann")
+        await runtime.ask("room", "from bob", user="bob")
+        await runtime.forget("ann")
+        assert (
+            await runtime.ask("room", "more", user="bob")
+        ).conversation_id == first.conversation_id
+    assert histories[-1] == ["from bob", "re from bob"]
+
+
+@virtual_time
+async def test_what_cannot_be_removed_is_reported_and_found_again(with_vault):
+    settings = with_vault(**ON)
+    path = settings.vault / ".smarthole" / "retrospection.md"
+    async with open_runtime(settings, responder=obey) as runtime:
+        await runtime.ask("ann", "bye")
+        await runtime.wait_settled()
+        path.rename(path.with_suffix(".away"))
+        path.mkdir()
+        assert "retrospection.md" in (await runtime.forget("ann")).not_removed[0]
+        path.rmdir()
+        path.with_suffix(".away").rename(path)
+        assert (await runtime.forget("ann")).entries == 1
+        nobody = await runtime.forget("nobody")
+        assert (nobody.messages, nobody.jobs, nobody.entries) == (0, 0, 0)

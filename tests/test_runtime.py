@@ -1,0 +1,178 @@
+import asyncio
+import gc
+import sys
+import threading
+
+import anyio
+import pytest
+
+from smarthole_actors import (
+    InvalidSettings,
+    RuntimeClosed,
+    Settings,
+    StorageError,
+    open_runtime,
+)
+from tests.hosts import obey, transcripts
+from tests.support import real_time, task_count, until_blocked, virtual_time
+
+
+@virtual_time
+async def test_leaving_drains_refuses_new_mail_and_ends_nothing(configure):
+    delivered, refusals = [], []
+
+    async def latecomer():
+        await anyio.sleep(1)
+        for call in (runtime.ask("a", "late"), runtime.record("a", "user", "x"), runtime.end("a")):
+            with pytest.raises(RuntimeClosed) as caught:
+                await call
+            refusals.append(caught.value)
+
+    settings = configure(idle_timeout=1)
+    async with (
+        anyio.create_task_group() as tasks,
+        open_runtime(settings, responder=obey, deliver=delivered.append) as runtime,
+    ):
+        await runtime.ask("quiet", "hush")
+        await runtime.tell("a", "sleep:2")
+        await runtime.tell("a", "sleep:3")
+        tasks.start_soon(latecomer)
+    assert anyio.current_time() == 5
+    assert ([each.text for each in delivered], len(refusals)) == (["re sleep:2", "re sleep:3"], 3)
+    assert runtime.statistics().open_conversations == 2
+
+
+@pytest.mark.parametrize(("cancelled", "closed_at"), [(False, 10), (True, 0)])
+@virtual_time
+async def test_waiting_callers_are_released_and_no_task_is_left(configure, cancelled, closed_at):
+    released = []
+
+    async def call(function, *arguments):
+        with pytest.raises(RuntimeClosed):
+            await function(*arguments)
+        released.append(anyio.current_time())
+
+    before = task_count()
+    async with anyio.create_task_group() as callers:
+        with anyio.CancelScope() as scope:
+            async with open_runtime(configure(mailbox_size=1), responder=obey) as runtime:
+                for _ in range(3):
+                    callers.start_soon(call, runtime.ask, "a", "hang")
+                callers.start_soon(call, runtime.wait_settled)
+                await until_blocked()
+                callers.start_soon(call, runtime.end, "a")
+                await until_blocked()
+                if cancelled:
+                    scope.cancel()
+                    await anyio.sleep_forever()
+    assert (released, task_count()) == ([closed_at] * 5, before)
+    for function in (runtime.history, runtime.cancel, runtime.forget):
+        await call(function, "a")
+
+
+@virtual_time
+async def test_an_exception_from_the_body_comes_out_as_itself_after_the_drain(configure):
+    delivered = []
+
+    async def body():
+        async with open_runtime(configure(), responder=obey, deliver=delivered.append) as runtime:
+            await runtime.tell("a", "sleep:1")
+            raise KeyError("mine")
+
+    with pytest.raises(KeyError) as caught:
+        await body()
+    assert (caught.value.__context__, len(delivered)) == (None, 1)
+
+
+def test_asyncio_can_cancel_the_host_natively_at_any_step(with_vault):
+    async def host():
+        async with open_runtime(with_vault(), responder=obey) as runtime:
+            await runtime.ask("a", "hello")
+            answered.set()
+            await anyio.sleep_forever()
+
+    async def main():
+        steps = 0
+        while not answered.is_set():
+            task = asyncio.create_task(host())
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            task.cancel()
+            await asyncio.wait([task])
+            assert (task.cancelled(), task_count()) == (True, 1)
+            steps += 1 + steps // 4
+
+    answered = threading.Event()
+    asyncio.run(main())
+
+
+@real_time
+async def test_without_a_vault_no_thread_is_used():
+    before = set(threading.enumerate())
+    settings = Settings(enable_conversation_retrospection=True)
+    async with open_runtime(settings, responder=obey) as runtime:
+        await runtime.ask("a", "bye", message_id="m1")
+        await runtime.wait_settled()
+        assert (await runtime.history("a"))[0].retrospection
+        assert set(threading.enumerate()) <= before
+
+
+@virtual_time
+async def test_in_memory_the_last_thousand_ended_conversations_are_kept():
+    async with open_runtime(responder=obey) as runtime:
+        for key in range(1_001):
+            await runtime.ask(str(key), "bye", message_id="m1")
+        assert await runtime.history("0") == []
+        assert await transcripts(runtime, "1") == [["bye", "re bye"]]
+        assert not (await runtime.tell("0", "new", message_id="m1")).duplicate
+
+
+@virtual_time
+async def test_memory_returns_after_100_000_conversations_have_ended():
+    async def churn(first, count):
+        for start in range(first, first + count, 1_000):
+            async with anyio.create_task_group() as users:
+                for key in range(start, start + 1_000):
+                    users.start_soon(runtime.ask, str(key), "bye" if key % 2 else "hello")
+            await anyio.sleep(2)
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    async with open_runtime(Settings(idle_timeout=1), responder=obey) as runtime:
+        start = await churn(0, 2_000)
+        # A leak of one object for every twenty conversations would pass this bound.
+        assert await churn(2_000, 100_000) - start < 5_000
+
+
+@real_time
+async def test_a_vault_that_cannot_be_written_is_refused(tmp_path):
+    (tmp_path / "file").touch()
+    for vault in (tmp_path / "file", tmp_path / "file" / "inside"):
+        with pytest.raises(StorageError, match="choose another vault"):
+            async with open_runtime(Settings(vault=vault)):
+                pass
+
+
+@real_time
+async def test_a_missing_key_is_refused_at_the_start():
+    with pytest.raises(InvalidSettings, match="ANTHROPIC_API_KEY"):
+        async with open_runtime(Settings(model="anthropic:any")):
+            pass
+
+
+async def yields(turn):
+    yield "piece"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ({"settings": {"vault": "x"}}, "is a Settings"),
+        ({"model": "openai:x"}, "takes a factory"),
+        ({"responder": yields}, "async function that returns"),
+        ({"deliver": "url"}, "async function"),
+    ],
+)
+def test_wrong_arguments_are_named(arguments, cause):
+    with pytest.raises(InvalidSettings, match=cause):
+        open_runtime(**arguments)
