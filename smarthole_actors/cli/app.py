@@ -26,7 +26,8 @@ Model = Annotated[
     typer.Option(metavar="NAME", help="offline, anthropic:NAME or openai:NAME."),
 ]
 BaseUrl = Annotated[
-    str | None, typer.Option(metavar="URL", help="Your own model server. For openai, end it with /v1.")
+    str | None,
+    typer.Option(metavar="URL", help="Your own model server. For openai, end it with /v1."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -86,7 +87,8 @@ def chat(
         bool | None, typer.Option(help="Review each conversation when it ends.")
     ] = None,
     idle_timeout: Annotated[
-        str | None, typer.Option(metavar="TIME", help="The silence that ends a conversation: 90s, 30m.")
+        str | None,
+        typer.Option(metavar="TIME", help="The silence that ends a conversation: 90s, 30m."),
     ] = None,
 ) -> None:
     """Talk to the built-in agent."""

@@ -13,7 +13,6 @@ from pydantic_core import to_jsonable_python
 from rich.console import Console
 from rich.markdown import Markdown
 from rich.panel import Panel
-from rich.table import Column, Table
 from rich.text import Text
 
 from smarthole_actors.cli.status import Status
@@ -79,16 +78,10 @@ def show_retrospection(title: str, text: str) -> None:
     out.print(Panel(body, title=heading, title_align="left", border_style="magenta"))
 
 
-def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    if not out.is_terminal:  # One record a line, for grep and cut.
-        for row in (headings, *rows):
-            write("\t".join(" ".join(str(cell).split()) for cell in row) + "\n")
-        return
-    ids = Column(headings[0], no_wrap=True)
-    table = Table(ids, *(Column(name, overflow="fold") for name in headings[1:]), box=None)
-    for row in rows:
-        table.add_row(*(plain(str(cell)) for cell in row))
-    out.print(table)
+def print_rows(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """One record a line, with tabs between its cells, for grep and cut."""
+    for row in (headings, *rows):
+        write("\t".join(" ".join(str(cell).split()) for cell in row) + "\n")
 
 
 def print_json(records: Sequence[object]) -> None:

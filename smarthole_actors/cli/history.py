@@ -5,8 +5,9 @@ import sys
 from smarthole_actors.cli.display import (
     complain,
     local_time,
+    out,
     print_json,
-    print_table,
+    print_rows,
     say,
     show_line,
     show_retrospection,
@@ -18,7 +19,9 @@ from smarthole_actors.conversation.inputs import checked_name
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.records import Conversation
 from smarthole_actors.settings import Settings
-from smarthole_actors.text import one_line
+from smarthole_actors.text import counted, one_line
+
+_STATES = {None: "open", "idle": "idled", "explicit": "ended"}
 
 
 async def history(settings: Settings, which: str | None, limit: int, as_json: bool) -> Status:
@@ -36,29 +39,44 @@ async def history(settings: Settings, which: str | None, limit: int, as_json: bo
         print_json([one] if one else found)
     elif one:
         _show_conversation(one)
-    elif found:
-        print_table(("Id", "Key", "Started", "State", "Messages", "Title"), map(_summary, found))
-    else:
+    elif not found:
         say("No conversations yet.")
+    elif out.is_terminal:
+        for conversation in found:
+            _show_summary(conversation)
+    else:
+        print_rows(("Id", "Key", "Started", "State", "Messages", "Title"), map(_row, found))
     if len(ids) > limit:
         complain(f"These are the latest {limit:,}. Raise --limit for more.", "dim")
     return Status.DONE
 
 
-def _summary(conversation: Conversation) -> tuple[object, ...]:
-    asked = next((message.text for message in conversation.messages if message.role == "user"), "")
+def _row(conversation: Conversation) -> tuple[object, ...]:
     return (
         conversation.id,
         conversation.key,
         local_time(conversation.started_at),
-        {None: "open", "idle": "idled", "explicit": "ended"}[conversation.end_reason],
+        _STATES[conversation.end_reason],
         len(conversation.messages),
-        one_line(conversation.title or asked, 60),
+        _title(conversation),
     )
 
 
+def _show_summary(conversation: Conversation) -> None:
+    key = "" if conversation.key == conversation.id else f" ({one_line(conversation.key, 80)})"
+    length = counted(len(conversation.messages), "message")
+    started, state = local_time(conversation.started_at), _STATES[conversation.end_reason]
+    say(f"{_title(conversation)}{key}", "bold")
+    say(f"  {conversation.id}  {started}  {state}  {length}")
+
+
+def _title(conversation: Conversation) -> str:
+    asked = next((message.text for message in conversation.messages if message.role == "user"), "")
+    return one_line(conversation.title or asked, 60) or "Untitled"
+
+
 def _show_conversation(conversation: Conversation) -> None:
-    say(f"{conversation.title or 'Untitled'} ({local_time(conversation.started_at)})", "bold")
+    say(f"{_title(conversation)} ({local_time(conversation.started_at)})", "bold")
     for message in conversation.messages:
         for call in message.tool_calls:
             say(tool_line(call), "dim")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from smarthole_actors.cli.config import required_vault
-from smarthole_actors.cli.display import complain, print_json, print_table, say
+from smarthole_actors.cli.display import complain, out, print_json, print_rows, say
 from smarthole_actors.cli.running import until_terminated
 from smarthole_actors.cli.status import Status
 from smarthole_actors.cli.visiting import visit
@@ -15,7 +15,7 @@ from smarthole_actors.reflection.retrospection import RETROSPECTION
 from smarthole_actors.runtime import Blueprint, assemble
 from smarthole_actors.settings import Settings
 from smarthole_actors.storage import Storage, state_folder
-from smarthole_actors.text import counted
+from smarthole_actors.text import counted, one_line
 from smarthole_actors.vault.files import Folder
 from smarthole_actors.vault.retrospections import PATH
 
@@ -27,11 +27,16 @@ async def list_jobs(settings: Settings, as_json: bool) -> Status:
         jobs = store.jobs()
     if as_json:
         print_json(jobs)
-    elif jobs:
-        rows = [(job.id, job.kind, job.state, job.key, job.error or "") for job in jobs]
-        print_table(("Id", "Kind", "State", "Key", "Last error"), rows)
-    else:
+    elif not jobs:
         say("No jobs are owed or have failed.")
+    elif out.is_terminal:
+        for job in jobs:
+            say(f"Job {job.id}, {job.state}: {job.kind} of {one_line(job.key, 80)}", "bold")
+            if job.error:
+                say(f"  {job.error}")
+    else:
+        rows = [(job.id, job.kind, job.state, job.key, job.error or "") for job in jobs]
+        print_rows(("Id", "Kind", "State", "Key", "Last error"), rows)
     return Status.DONE
 
 

@@ -13,6 +13,8 @@ from smarthole_actors.records import Job
 from smarthole_actors.runtime import Runtime
 from smarthole_actors.text import counted
 
+_REFRESH_SECONDS = 0.1
+
 
 @dataclass
 class Tally:
@@ -35,21 +37,29 @@ async def show_progress(tally: Tally, runtime: Runtime) -> None:
     """Runs until cancelled. A record is done once it is reviewed."""
     label = TextColumn("{task.description}")
     columns = (label, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+
+    def jobs_left() -> int:
+        now = runtime.statistics()
+        return now.owed_jobs + now.running_jobs
+
     with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
+        owed = jobs_left()
+        task = bar.add_task("Finishing earlier work", total=owed, visible=owed > 0)
+        while tally.foreign_jobs is None:
+            bar.update(task, completed=owed - jobs_left())
+            await anyio.sleep(_REFRESH_SECONDS)
+        bar.remove_task(task)
+
         task = bar.add_task("Replaying", total=None)
         while True:
-            await anyio.sleep(0.1)
-            now = runtime.statistics()
-            jobs = now.owed_jobs + now.running_jobs
-            if tally.foreign_jobs is None:
-                bar.update(task, description=f"Finishing {counted(jobs, 'owed job')}")
-                continue
+            failed = runtime.statistics().failed_jobs
             bar.update(
                 task,
-                description="Replaying" + (f", {now.failed_jobs:,} failed" * bool(now.failed_jobs)),
-                completed=max(0, tally.records - (jobs - tally.foreign_jobs)),
+                description=f"Replaying ({failed:,} failed)" if failed else "Replaying",
+                completed=max(0, tally.records - (jobs_left() - tally.foreign_jobs)),
                 total=tally.records if tally.all_read else None,
             )
+            await anyio.sleep(_REFRESH_SECONDS)
 
 
 def summarize(tally: Tally, new_entries: set[str], failed: list[Job], file: Path) -> Status:
