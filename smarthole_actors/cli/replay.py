@@ -63,7 +63,6 @@ class _Replay:
         self._runtime = runtime
         self._player = player
         self._written = written
-        self._keys: set[str] = set()
         self._failed_jobs: dict[str, int] = {}
 
     async def play_all(self, records: Feed[Recording | BadRecord]) -> None:
@@ -92,10 +91,10 @@ class _Replay:
     async def _play(self, recording: Recording) -> str | None:
         """Returns what is wrong with the record, if it is refused."""
         runtime, tally, key = self._runtime, self.tally, f"replay-{recording.identity}"
-        if key in self._keys:
+        if key in tally.seen:
             tally.repeats += 1
             return None
-        self._keys.add(key)
+        tally.seen.add(key)
         if key in self._failed_jobs:
             await runtime.retry_jobs([self._failed_jobs[key]])
         # The file is asked too, since it may have been synced here without the journal.

@@ -20,6 +20,7 @@ _REFRESH_SECONDS = 0.1
 class Tally:
     """What became of the records so far. The sets hold keys, and `known` were played before."""
 
+    seen: set[str] = field(default_factory=set)
     played: set[str] = field(default_factory=set)
     known: set[str] = field(default_factory=set)
     repeats: int = 0
@@ -63,9 +64,9 @@ async def show_progress(tally: Tally, runtime: Runtime) -> None:
 
 
 def summarize(tally: Tally, new_entries: set[str], failed: list[Job], file: Path) -> Status:
-    # A record that an earlier run played counts as this run's if its review was made here.
+    # A record counts if its review was made here, even if another run did the playing.
     reviewed_here = new_entries | {job.key for job in failed}
-    replayed = tally.played | (tally.known & reviewed_here)
+    replayed = tally.played | (tally.seen & reviewed_here)
     failed = [job for job in failed if job.key in replayed]
 
     entries = counted(len(new_entries & replayed), "new entry", "new entries")

@@ -3,8 +3,10 @@
 import asyncio
 import io
 import logging
+import os
 import signal
 import sys
+import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from typing import NoReturn
@@ -14,6 +16,9 @@ import anyio
 from smarthole_actors.cli.display import LogLines, complain
 from smarthole_actors.cli.status import Status
 from smarthole_actors.errors import InvalidInput, InvalidSettings, SmartHoleError, describe
+
+# Wrappers such as `timeout` and `sudo` can deliver one signal twice.
+_ECHO_SECONDS = 1.0
 
 
 def run_command(command: Callable[[], Awaitable[Status]], *, log_jobs: bool = False) -> NoReturn:
@@ -35,12 +40,17 @@ def run_command(command: Callable[[], Awaitable[Status]], *, log_jobs: bool = Fa
 
 @contextmanager
 def on_signal(number: signal.Signals, action: Callable[[], object]) -> Iterator[None]:
-    """Run `action` on the loop at the first such signal. A second one kills the process."""
+    """Run `action` on the loop at the first such signal. A later one kills the process."""
     loop = asyncio.get_running_loop()
+    first_at: float | None = None
 
     def handle(*_: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
-        loop.call_soon_threadsafe(action)
+        nonlocal first_at
+        if first_at is None:
+            first_at = time.monotonic()
+            loop.call_soon_threadsafe(action)
+        elif time.monotonic() - first_at > _ECHO_SECONDS:
+            os._exit(128 + number)
 
     outer = signal.signal(number, handle)
     try:
@@ -54,6 +64,8 @@ def until_terminated() -> Iterator[anyio.CancelScope]:
     """SIGTERM leaves this block, so that a runtime around it closes normally and drains."""
     with anyio.CancelScope() as scope, on_signal(signal.SIGTERM, scope.cancel):
         yield scope
+    if scope.cancel_called:  # The drain has its own limit, and an echo must not cut it short.
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 async def _until_interrupted(command: Callable[[], Awaitable[Status]]) -> Status:
