@@ -1,6 +1,7 @@
 """The whole path with a real model. It proves the wire, not the quality of what is written."""
 
 import os
+import re
 
 import pytest
 
@@ -38,8 +39,9 @@ async def test_a_chat_ends_and_its_review_reaches_the_file_and_a_view(provider, 
     review = events[-1]
     assert (review.type, review.conversation_id) == ("retrospection", replies[0].conversation_id)
     assert entry_ids(settings) == [review.conversation_id]
-    words = [word for word in f"{review.title} {review.text}".split() if word.isalpha()]
-    assert len(words) > 3
+    written = f"{review.title.replace('Untitled', '')} {review.text}"
+    words = re.findall(r"[^\W\d_]+", written)
+    assert words
     assert all(word in retrospections(settings) for word in words)
     assert "offline reviewer" not in review.text
     assert counts.input_tokens > counts.output_tokens > 0

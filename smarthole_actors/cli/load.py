@@ -2,21 +2,13 @@
 
 import importlib.util
 import math
-import random
 import sys
-import time
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 import anyio
 
-from smarthole_actors.actors.supervisor import open_nursery
-from smarthole_actors.conversation.turn import Turn
-from smarthole_actors.errors import InvalidSettings, ViewLagged
-from smarthole_actors.events import Ended
-from smarthole_actors.runtime import Runtime, open_runtime
-from smarthole_actors.settings import Settings
+from smarthole_actors.errors import InvalidSettings
 
 T = TypeVar("T")
 
