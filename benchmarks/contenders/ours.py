@@ -1,0 +1,62 @@
+import tempfile
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from benchmarks.measuring import Ask, Figures, answer, throughput
+from smarthole_actors import Runtime, Settings, Turn, open_runtime
+from smarthole_actors.actors import Actor, open_supervisor
+
+
+class Counter(Actor[str, str]):
+    __slots__ = ("count", "key")
+
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.count = 0
+
+    async def receive(self, text: str) -> str:
+        self.count += 1
+        return answer(self.key, self.count, text)
+
+
+class CounterWithDeadline(Counter):
+    """Re-arms an idle deadline after every message, as the textbook actor does."""
+
+    __slots__ = ()
+
+    async def receive(self, text: str) -> str:
+        self.set_deadline(1_800)
+        self.count += 1
+        return answer(self.key, self.count, text)
+
+
+async def respond(turn: Turn) -> str:
+    return answer(turn.key, len(turn.history) // 2 + 1, turn.text)
+
+
+def asker(runtime: Runtime) -> Ask:
+    async def ask(key: str, text: str) -> str:
+        return (await runtime.ask(key, text)).text
+
+    return ask
+
+
+@asynccontextmanager
+async def scratch_settings(durable: bool = True, **values: Any) -> AsyncIterator[Settings]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Settings(vault=folder if durable else None, **values)
+
+
+async def kernel(keys: int, asks: int, deadline: bool = False) -> Figures:
+    async with open_supervisor() as supervisor:
+        actors = supervisor.group(CounterWithDeadline if deadline else Counter)
+        return await throughput(actors.ask, keys, asks)
+
+
+async def conversations(keys: int, asks: int, durable: bool, earlier: int = 1) -> Figures:
+    async with (
+        scratch_settings(durable) as settings,
+        open_runtime(settings, responder=respond) as runtime,
+    ):
+        return await throughput(asker(runtime), keys, asks, earlier)

@@ -1,0 +1,1 @@
+"""Measurements of this library alone. Each function returns a dict of figures."""

@@ -1,0 +1,78 @@
+import time
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
+
+import anyio
+
+from benchmarks.contenders.ours import asker, respond, scratch_settings
+from benchmarks.measuring import Ask, Figures, check, keys_for, require, text_for
+from smarthole_actors import Message, MessageAdded, Settings, open_runtime
+from smarthole_actors.actors import Actor, open_supervisor
+from smarthole_actors.cli.load import percentiles
+from smarthole_actors.conversation.services import random_id
+from smarthole_actors.journal.store import Progress
+from smarthole_actors.storage import open_storage
+
+
+async def kernel_deadlines(count: int, within: float) -> Figures:
+    lateness: list[float] = []
+
+    class Alarm(Actor[datetime, None]):
+        async def receive(self, when: datetime) -> None:
+            self.when = when
+            self.set_deadline(when)
+
+        async def on_deadline(self) -> None:
+            lateness.append((supervisor.now() - self.when).total_seconds())
+
+    async with open_supervisor() as supervisor:
+        alarms = supervisor.group(lambda _: Alarm())
+        first = supervisor.now() + timedelta(seconds=1 + count / 10_000)
+        for number, key in enumerate(keys_for(count)):
+            await alarms.tell(key, first + timedelta(seconds=within * number / count))
+        require(supervisor.now() < first, "arming ran into the first deadline")
+        await anyio.sleep((first - supervisor.now()).total_seconds() + within)
+        await supervisor.wait_settled()
+    require(len(lateness) == count and min(lateness) >= 0, "a deadline was lost or early")
+    return percentiles(lateness)
+
+
+async def overdue_at_restart(count: int, usual_asks: int) -> Figures:
+    """One live chat asks every 10 ms: while the overdue ones clear, and then with none left."""
+    async with scratch_settings() as settings:
+        _leave_overdue(settings, count)
+        began = time.perf_counter()
+        async with open_runtime(settings, responder=respond) as runtime:
+            opened = time.perf_counter()
+            waits: list[float] = []
+            while not waits or runtime.statistics().open_conversations > 1:
+                await _timed_ask(asker(runtime), waits)
+            cleared, busy = time.perf_counter(), len(waits)
+            for _ in range(usual_asks):
+                await _timed_ask(asker(runtime), waits)
+            require((await runtime.history(keys_for(1)[0]))[0].end_reason == "idle", "no idle end")
+    return {
+        "start_seconds": opened - began,
+        "clear_seconds": cleared - opened,
+        "clearing_p99_ms": percentiles(waits[:busy])["p99_ms"],
+        "clearing_max_ms": percentiles(waits[:busy])["max_ms"],
+        "usual_p99_ms": percentiles(waits[busy:])["p99_ms"],
+    }
+
+
+async def _timed_ask(ask: Ask, waits: list[float]) -> None:
+    number, began = len(waits) + 1, time.perf_counter()
+    check(await ask("live", text_for(number)), "live", number)
+    waits.append(time.perf_counter() - began)
+    await anyio.sleep(0.01)
+
+
+def _leave_overdue(settings: Settings, count: int) -> None:
+    yesterday = datetime.now(UTC) - timedelta(days=1)
+    with closing(open_storage(settings).store) as store:
+        with store.transaction():
+            for number, key in enumerate(keys_for(count)):
+                at, id_ = yesterday + timedelta(milliseconds=number), random_id()
+                added = MessageAdded(key, id_, at, Message("m1", "user", text_for(1), at, key))
+                store.advance(Progress(key, id_, [added], deadline=at))
+        store.news()

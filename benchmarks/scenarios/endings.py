@@ -1,0 +1,36 @@
+import anyio
+
+from benchmarks.contenders.ours import asker, respond, scratch_settings
+from benchmarks.measuring import Figures, converse, keys_for, require, stopwatch, watch_stalls
+from smarthole_actors import open_runtime
+from smarthole_actors.llm import Completion, OnText, Request
+from smarthole_actors.vault.retrospections import PATH
+
+_REVIEW = "Title: A short chat\n" + "The user had to say where the list is kept. " * 12
+
+
+class _InstantModel:
+    async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
+        return Completion(_REVIEW)
+
+
+async def end_at_once(count: int) -> Figures:
+    """From the calls to `end` until every entry is on disk."""
+    keys, stall = keys_for(count), [0.0]
+    async with (
+        scratch_settings(enable_conversation_retrospection=True) as settings,
+        open_runtime(settings, responder=respond, model=lambda _: _InstantModel()) as runtime,
+    ):
+        await converse(asker(runtime), keys, range(1, 2))
+        with stopwatch(count) as figures:
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(watch_stalls, stall)
+                await anyio.lowlevel.checkpoint()
+                async with anyio.create_task_group() as enders:
+                    for key in keys:
+                        enders.start_soon(runtime.end, key)
+                await runtime.wait_settled()
+                tasks.cancel_scope.cancel()
+        written = await (anyio.Path(str(settings.vault)) / PATH).read_text(encoding="utf-8")
+        require(written.count("<!-- conversation: ") == count, "entries are missing")
+    return {**figures, "longest_stall_ms": stall[0] * 1e3}
