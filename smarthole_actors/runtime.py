@@ -118,6 +118,7 @@ class Runtime:
             supervisor,
             journal,
             self._views,
+            self._writer,
             models.chat,
             responder,
             owed_on_ending=tuple(kinds),

@@ -113,6 +113,12 @@ class Settings(BaseModel):
     transcript_budget: Annotated[int, Field(ge=500)] = 100_000
     max_concurrent_reflections: Count = 8
 
+    enable_flow_state: bool = False
+    enable_struggle_signals: bool = False
+    enable_lessons: bool = False
+    enable_memories: bool = False
+    language: str | None = None
+
     idle_timeout: Timeout = timedelta(minutes=30)
     turn_timeout: Timeout = timedelta(minutes=10)
     reflection_timeout: Timeout = timedelta(minutes=5)

@@ -13,6 +13,7 @@ from smarthole_actors.conversation.turn import Responder, Turn
 from smarthole_actors.journal.journal import Journal
 from smarthole_actors.llm.protocol import Model
 from smarthole_actors.settings import Settings
+from smarthole_actors.vault.writer import VaultWriter
 from smarthole_actors.views.registry import ViewRegistry
 
 
@@ -26,6 +27,7 @@ class Services:
     supervisor: Supervisor
     journal: Journal
     views: ViewRegistry
+    writer: VaultWriter | None
     model: Model
     responder: Responder
     owed_on_ending: tuple[str, ...]

@@ -26,6 +26,7 @@ class Turn:
         messages: The messages to answer: one, unless `on_busy` is `merge`.
         attempt: 1, or up to 3 if earlier runs of this turn were cut off by a crash.
         context: Notes for this turn alone. `Agent` adds the values that are text to its prompt.
+        mode: A responder may name the way in which it worked. Flow state counts changes of it.
     """
 
     __slots__ = (
@@ -43,6 +44,7 @@ class Turn:
         "conversation_id",
         "key",
         "messages",
+        "mode",
     )
 
     def __init__(
@@ -59,6 +61,7 @@ class Turn:
         self.messages = messages
         self.attempt = attempt
         self.context: dict[str, Any] = {}
+        self.mode: str | None = None
         self._services = services
         self._history = transcript
         self._earlier = len(transcript) - len(messages)

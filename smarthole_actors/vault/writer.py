@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection
-from typing import Any, TypeAlias, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 import anyio
 
@@ -12,6 +12,7 @@ from smarthole_actors.vault.entry import Entry
 from smarthole_actors.vault.files import Files
 from smarthole_actors.vault.retrospections import Removal, RetrospectionFile
 
+T = TypeVar("T")
 _Order: TypeAlias = Entry | Callable[[], object]
 
 MAILBOX_SIZE = 4_096
@@ -24,6 +25,7 @@ _LONGEST_REST_SECONDS = 1.0
 class VaultWriter(Actor[_Order, Any]):
     def __init__(self, supervisor: Supervisor, files: Files) -> None:
         self._supervisor = supervisor
+        self.files = files
         self._file = RetrospectionFile(files)
         self._group = supervisor.group(
             lambda _: self, name="vault writer", mailbox_size=MAILBOX_SIZE, restart=None
@@ -39,6 +41,15 @@ class VaultWriter(Actor[_Order, Any]):
     async def remove(self, conversation_ids: Collection[str]) -> Removal:
         order = functools.partial(self._file.remove, conversation_ids)
         return cast(Removal, await self._group.ask("", order))
+
+    async def run(self, work: Callable[[Files], T]) -> T:
+        """Do other work on the vault: in a thread, in order, with other processes locked out."""
+
+        def order() -> T:
+            with self.files.locked():
+                return work(self.files)
+
+        return cast(T, await self._group.ask("", order))
 
     async def receive(self, order: _Order, /) -> object:
         if isinstance(order, Entry):
