@@ -44,7 +44,7 @@ async def steady_load(per_second: int, seconds: float, retrospection: bool) -> F
 
 
 async def streamed_calls(at_once: int, calls: int) -> Figures:
-    """Through the pool that live turns use. Each caller's first call, which connects, is untimed."""
+    """Through the pool that live turns use. The first calls, which connect, are not timed."""
 
     async def call_repeatedly(times: int) -> None:
         async def collect(piece: str) -> None:
