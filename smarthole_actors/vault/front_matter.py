@@ -1,0 +1,220 @@
+"""The YAML between two `---` lines at the top of a note.
+
+`read_note` is for reading many notes. `Document` is for changing one, and keeps the order, comments
+and quotes of its fields, its BOM and its line ends. Each call makes its own YAML object, since one
+cannot be shared between threads.
+"""
+
+import functools
+import io
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from smarthole_actors.errors import InvalidInput
+from smarthole_actors.text import one_line
+from smarthole_actors.vault.encoding import TextFormat, line_end
+
+if TYPE_CHECKING:
+    from ruamel.yaml import YAML
+
+Value: TypeAlias = "str | list[Value] | dict[str, Value] | None"
+
+MAX_CHARACTERS = 65_536
+_MAX_VALUES = 10_000  # Aliases let a few lines stand for billions.
+
+_OPENING = re.compile(r"\s*?^---[ \t]*\n", re.MULTILINE)
+_CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.MULTILINE)
+
+# The plain forms that nearly all notes keep to. Any other line sends the note to the YAML parser.
+_FIELD = re.compile(r"([A-Za-z_][\w-]{0,99}):(?: +(.*))?")
+_ITEM = re.compile(r"( *)- +(.+)")
+_SCALAR = re.compile(r"""(\w(?:[^:#]|:(?=\S))*)|"([^"\\]*)"|'([^']*)'""")
+_FLOW_ITEM = re.compile(r"\w[\w ./+-]*")
+_NULLS = ("null", "Null", "NULL")
+
+
+class BrokenFrontMatter(InvalidInput):
+    """The message says what is wrong and on which line. The caller knows which file it is."""
+
+
+class Note(NamedTuple):
+    """Field names are in lower case, and the body has LF line ends.
+
+    A scalar is its text, or `None` for a null. So a date reads the same with or without quotes.
+    """
+
+    fields: dict[str, Value]
+    body: str
+
+    def text(self, name: str) -> str:
+        """A field as text: empty if it is missing, null, or no scalar."""
+        value = self.fields.get(name)
+        return value.strip() if isinstance(value, str) else ""
+
+
+def read_note(content: bytes | str) -> Note:
+    """A note without front matter has no fields. Raises `BrokenFrontMatter`."""
+    text = TextFormat.of(content).decode(content) if isinstance(content, bytes) else content
+    _, header, body = _split(text.removeprefix("\ufeff"))
+    return Note(_fields(header), body)
+
+
+class Document:
+    """A note to change: call `set`, assign to `body`, and write what `render` gives."""
+
+    def __init__(self, content: bytes | None = None) -> None:
+        """`None` starts a new note. Raises `BrokenFrontMatter`."""
+        self._format = TextFormat.of(content or b"")
+        text = self._format.decode(content or b"")
+        self._line_end = line_end(text)
+        self._lead, self._header, self.body = _split(text)
+        self._fields = _fields(self._header)
+        self._changes: dict[str, object] = {}
+
+    @property
+    def note(self) -> Note:
+        """The fields as they were read, and the body as it is now."""
+        return Note(self._fields, self.body)
+
+    def set(self, **fields: object) -> None:
+        """Change fields, in whatever letter case the note has them, or add them at the end."""
+        self._changes |= fields
+
+    def render(self) -> bytes:
+        header = _edited(self._header or "", self._changes) if self._changes else self._header
+        text = self.body if header is None else f"{self._lead}---\n{header}---\n{self.body}"
+        return self._format.encode(text.replace("\n", self._line_end))
+
+
+def _split(text: str) -> tuple[str, str | None, str]:
+    """Blank lines before the front matter, the YAML if there is any, and the body."""
+    text = text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+    opening = _OPENING.match(text)
+    if opening is None:
+        return "", None, text
+    closing = _CLOSING.search(text, opening.end())
+    if closing is None:
+        raise BrokenFrontMatter("The front matter has no closing '---' line.")
+    header = text[opening.end() : closing.start()]
+    if len(header) > MAX_CHARACTERS:
+        raise BrokenFrontMatter(f"The front matter is longer than {MAX_CHARACTERS:,} characters.")
+    return opening[0].partition("---")[0], header, text[closing.end() :]
+
+
+def _fields(header: str | None) -> dict[str, Value]:
+    try:
+        return _scanned(header or "")
+    except _NotPlain:
+        return _parsed(header or "")
+
+
+class _NotPlain(Exception):
+    pass
+
+
+def _scanned(header: str) -> dict[str, Value]:
+    fields: dict[str, Value] = {}
+    open_name, indent = None, None
+    items: list[Value] = []
+    for line in header.split("\n"):
+        if not line.isprintable():
+            raise _NotPlain
+        line = line.rstrip(" ")
+        if (field := _FIELD.fullmatch(line)) and (name := field[1].lower()) not in fields:
+            fields[name] = _plain_value(field[2]) if field[2] else None
+            open_name, indent, items = None if field[2] else name, None, []
+        elif open_name and (item := _ITEM.fullmatch(line)) and indent in (None, item[1]):
+            items.append(_plain_value(item[2]))
+            fields[open_name], indent = items, item[1]
+        elif line:
+            raise _NotPlain
+    return fields
+
+
+def _plain_value(text: str) -> Value:
+    if scalar := _SCALAR.fullmatch(text):
+        return None if text in _NULLS else "".join(scalar.groups(""))
+    if text[0] + text[-1] == "[]":
+        items = [item.strip() for item in text[1:-1].split(",")] if text[1:-1].strip() else []
+        if all(map(_FLOW_ITEM.fullmatch, items)):
+            return [_plain_value(item) for item in items]
+    raise _NotPlain
+
+
+def _parsed(header: str) -> dict[str, Value]:
+    budget = iter(range(_MAX_VALUES))
+
+    def value_of(node: Any) -> Value:
+        if next(budget, None) is None:
+            raise BrokenFrontMatter(f"The front matter has more than {_MAX_VALUES:,} values.")
+        if node.id == "scalar":
+            return None if str(node.tag).endswith(":null") else str(node.value)
+        if node.id == "sequence":
+            return [value_of(item) for item in node.value]
+        mapping: dict[str, Value] = {}
+        for key, value in node.value:
+            name = str(key.value if key.id == "scalar" else value_of(key)).lower()
+            if name in mapping:
+                raise BrokenFrontMatter(f"The front matter sets {one_line(name, 60)} twice.")
+            mapping[name] = value_of(value)
+        return mapping
+
+    with _yaml("safe") as yaml:
+        root = yaml.compose(header)
+        fields = {} if root is None else value_of(root)
+    if not isinstance(fields, dict):
+        raise BrokenFrontMatter("The front matter must be lines of the form 'name: value'.")
+    return fields
+
+
+def _edited(header: str, changes: Mapping[str, object]) -> str:
+    with _yaml("rt") as yaml:
+        yaml.preserve_quotes = True
+        yaml.width = MAX_CHARACTERS
+        if re.search(r"^ +- ", header, re.MULTILINE):
+            yaml.indent(mapping=2, sequence=4, offset=2)
+        fields = yaml.load(header)
+        output = io.StringIO()
+        if fields is None:  # Nothing, or only comments.
+            output.write(header)
+            fields = {}
+        spelled = {str(name).lower(): name for name in fields}
+        for name, value in changes.items():
+            fields[spelled.get(name.lower(), name)] = value
+        yaml.dump(fields, output)
+    return output.getvalue()
+
+
+@contextmanager
+def _yaml(kind: str) -> Iterator["YAML"]:
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    yaml = YAML(typ=kind, pure=True)
+    if kind == "rt":
+        yaml.Representer = _spelling_out_null(yaml.Representer)
+    yaml.composer.warn_double_anchors = False
+    try:
+        yield yaml
+    except BrokenFrontMatter:
+        raise
+    except RecursionError:
+        raise BrokenFrontMatter("The front matter is nested too deeply.") from None
+    # Constructors raise built-in errors, as for the date 2026-13-45.
+    except (YAMLError, ValueError, TypeError, KeyError) as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f" on line {mark.line + 2}" if mark else ""
+        problem = one_line(str(getattr(error, "problem", None) or error), 200)
+        raise BrokenFrontMatter(f"The front matter is not valid YAML{where}: {problem}.") from None
+
+
+@functools.cache
+def _spelling_out_null(base: Any) -> Any:
+    """By default `None` is written as nothing, which readers of single lines take for text."""
+    representer: Any = type("Representer", (base,), {})
+    representer.add_representer(
+        type(None), lambda self, _: self.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    return representer
