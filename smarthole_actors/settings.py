@@ -3,7 +3,7 @@
 import difflib
 import re
 from datetime import timedelta
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
@@ -73,6 +73,17 @@ def _read_folder(value: object) -> object:
         raise ValueError("that home folder is not known") from None
 
 
+def _read_vault_path(value: object) -> object:
+    if not isinstance(value, str | Path):
+        return value
+    path = PureWindowsPath(str(value).strip())  # knows both separators, and drives
+    if path.anchor or not path.parts or ".." in path.parts or not str(path).isprintable():
+        raise ValueError("give a path inside the vault, starting from its root")
+    if path.parts[0].lower() in (".smarthole", ".groundwork", ".git"):
+        raise ValueError(f"choose a place outside {path.parts[0]}")
+    return path.as_posix()
+
+
 def _not_a_switch(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("give a number, not true or false")
@@ -87,6 +98,7 @@ Duration = Annotated[timedelta, BeforeValidator(_read_duration)]
 Timeout = Annotated[Duration, AfterValidator(_not_zero)]
 Count = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(_not_a_switch)]
 Folder = Annotated[Path, BeforeValidator(_read_folder)]
+VaultPath = Annotated[str, BeforeValidator(_read_vault_path)]
 OnBusy = Annotated[Literal["queue", "merge", "interrupt", "reject"], BeforeValidator(_lower_case)]
 
 
@@ -118,6 +130,13 @@ class Settings(BaseModel):
     enable_lessons: bool = False
     enable_memories: bool = False
     language: str | None = None
+    struggle_threshold: Annotated[Count, Field(ge=2)] = 3
+    lesson_reference_file: VaultPath = "housekeep/reference/lessons.md"
+    lesson_rules_file: VaultPath = "CLAUDE.md"
+    lesson_skills_folder: VaultPath = "skills"
+    use_promoted_rules: bool = False
+    memory_scope: Annotated[Literal["key", "user"], BeforeValidator(_lower_case)] = "key"
+    memory_budget: Annotated[Count, Field(ge=500)] = 4_000
 
     idle_timeout: Timeout = timedelta(minutes=30)
     turn_timeout: Timeout = timedelta(minutes=10)
@@ -143,6 +162,11 @@ class Settings(BaseModel):
             problems = []
             if self.state_dir and not self.vault:
                 problems.append("Setting state_dir needs a vault: name one, or leave it out.")
+            if self.lesson_reference_file.lower() == self.lesson_rules_file.lower():
+                problems.append(
+                    "Settings lesson_reference_file and lesson_rules_file must differ, since only "
+                    "the second waits for approval."
+                )
         # Raised out here so that it carries no pydantic error, which would hold the API key.
         if problems:
             raise InvalidSettings(" ".join(problems))
@@ -174,6 +198,14 @@ class Settings(BaseModel):
         if parts.password is not None:
             raise ValueError("leave the password out of the address, and use api_key")
         return url.strip().rstrip("/")
+
+    @field_validator("language")
+    @classmethod
+    def _check_language(cls, language: str | None) -> str | None:
+        language = (language or "").strip()
+        if len(language) > 60 or not language.isprintable():
+            raise ValueError("give a language's name or code, such as 'Korean' or 'ko'")
+        return language or None
 
     @field_validator("retrospection_prompt")
     @classmethod
