@@ -92,7 +92,10 @@ def describe(error: BaseException) -> str:
     """One line that names the cause, for a transcript or a failed job."""
     while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
         error = error.exceptions[0]
-    detail = str(error).encode(errors="replace").decode()
+    try:
+        detail = str(error).encode(errors="replace").decode()
+    except Exception:  # A broken __str__ must not keep the failure from being recorded.
+        detail = ""
     if isinstance(error, SmartHoleError):
         return detail
     return f"{type(error).__name__}: {detail}" if detail else type(error).__name__

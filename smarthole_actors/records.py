@@ -45,7 +45,10 @@ class Message:
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
-    """A snapshot of one conversation. `ended_at` is `None` while it is open."""
+    """A snapshot of one conversation. `ended_at` is `None` while it is open.
+
+    `idle_at` is when silence will end it: `None` once it has ended, or while mail is unanswered.
+    """
 
     id: str
     key: str
@@ -55,6 +58,7 @@ class Conversation:
     ended_at: datetime | None = None
     end_reason: EndReason | None = None
     retrospection: str | None = None
+    idle_at: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,18 +4,20 @@ import functools
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import anyio
 
 from smarthole_actors.actors.clock import Clock
-from smarthole_actors.actors.supervisor import Supervisor, supervise
+from smarthole_actors.actors.supervisor import Supervisor, run_to_the_end, supervise
 from smarthole_actors.agent import Agent
+from smarthole_actors.conversation.eraser import Eraser
 from smarthole_actors.conversation.inbox import Inbox
 from smarthole_actors.conversation.inputs import checked_name
 from smarthole_actors.conversation.services import Services, random_id
 from smarthole_actors.conversation.turn import Responder
-from smarthole_actors.errors import InvalidSettings
+from smarthole_actors.errors import InvalidInput, InvalidSettings
 from smarthole_actors.events import Ended, Reply, TurnOutcome
 from smarthole_actors.journal.journal import Journal
 from smarthole_actors.journal.store import DELIVERY, News
@@ -23,10 +25,11 @@ from smarthole_actors.journal.upkeep import Poller, Sweeper
 from smarthole_actors.llm.pool import Models
 from smarthole_actors.llm.protocol import ModelFactory
 from smarthole_actors.llm.providers import model_factory
+from smarthole_actors.reconfiguring import MODEL_SETTINGS, changed_names, reconfigured
 from smarthole_actors.records import Conversation, Forgotten, Job, Json, Receipt, Role, Statistics
 from smarthole_actors.reflection.context import Reflection
 from smarthole_actors.reflection.courier import Couriers, Deliver
-from smarthole_actors.reflection.forgetting import forget
+from smarthole_actors.reflection.forgetting import Forgetter
 from smarthole_actors.reflection.jobs import JobSupervisor, Work, as_work
 from smarthole_actors.reflection.retrospection import RETROSPECTION, Retrospector
 from smarthole_actors.settings import Settings
@@ -85,8 +88,8 @@ class Runtime:
     def __init__(
         self, blueprint: Blueprint, supervisor: Supervisor, storage: Storage, models: Models
     ) -> None:
-        self.settings = settings = blueprint.settings
-        responder = blueprint.responder or Agent()
+        settings = blueprint.settings
+        self._blueprint = blueprint
         self._supervisor = supervisor
         self._models = models
         self._journal = journal = Journal(supervisor, storage.store, storage.name)
@@ -99,17 +102,7 @@ class Runtime:
             ),
         )
 
-        kinds: dict[str, Work] = {each.__name__: as_work(each) for each in blueprint.reflections}
-        if settings.enable_conversation_retrospection:
-            kinds[RETROSPECTION] = Retrospector(
-                supervisor,
-                settings,
-                journal,
-                self._writer,
-                offline=not models.configured,
-                setup=blueprint.describe_setup(),
-            )
-        self._jobs = JobSupervisor(supervisor, settings, journal, models, kinds)
+        self._jobs = JobSupervisor(supervisor, settings, journal, models)
         deliver = blueprint.deliver
         self._couriers = Couriers(supervisor, journal, deliver) if deliver else None
 
@@ -120,12 +113,37 @@ class Runtime:
             self._views,
             self._writer,
             models.chat,
-            responder,
-            owed_on_ending=tuple(kinds),
+            blueprint.responder or Agent(),
             owed_on_reply=(DELIVERY,) if deliver else (),
             new_conversation_id=blueprint.new_conversation_id,
         )
         self._inbox = Inbox(self._services)
+        self._forgetter = Forgetter(
+            supervisor, Eraser(self._services), journal, self._jobs, self._couriers, self._writer
+        )
+        self._apply(settings)
+
+    @property
+    def settings(self) -> Settings:
+        return self._services.settings
+
+    async def reconfigure(self, **changes: Any) -> Settings:
+        """Change settings for what happens from now on, and return the new ones. Saves nothing.
+
+        Raises:
+            InvalidSettings: if a value is wrong, or fixed at the start. Nothing is changed then.
+        """
+        await anyio.lowlevel.checkpoint()
+        if changes.keys() & MODEL_SETTINGS:
+            await self._models.prepare()
+        self._services.refuse_if_closing()
+        first, own_model = self._blueprint.settings, self._blueprint.model is not None
+        settings = reconfigured(first, self.settings, changes, own_model=own_model)
+        if changed_names(self.settings, settings) & MODEL_SETTINGS:
+            self._models.switch(model_factory(settings))
+        self._apply(settings)
+        self._jobs.look_for_jobs(from_start=True)
+        return settings
 
     async def ask(
         self,
@@ -194,24 +212,29 @@ class Runtime:
         """The key's conversations, oldest first, the open one too."""
         checked_name("key", key)
         await anyio.lowlevel.checkpoint()
-        return await self._journal.read(lambda store: store.conversations(key))
+        found = await self._journal.read(lambda store: store.conversations(key))
+        waiting = self._inbox.waiting(key)
+        return [
+            replace(each, idle_at=waiting.deadline)
+            if waiting and each.id == waiting.conversation_id and not each.ended_at
+            else each
+            for each in found
+        ]
 
     async def jobs(self) -> list[Job]:
         """The reflections and deliveries that are owed or have failed, oldest first."""
         await anyio.lowlevel.checkpoint()
         return await self._journal.read(lambda store: store.jobs())
 
-    async def retry_jobs(self, job_ids: Iterable[int] | None = None) -> list[Job]:
+    async def retry_jobs(self, job_ids: Iterable[int | Job] | None = None) -> list[Job]:
         """Make these failed jobs, or all of them, owed again. Returns those that were."""
-        chosen = None if job_ids is None else set(job_ids)
+        chosen = None if job_ids is None else {_job_id(each) for each in job_ids}
         await anyio.lowlevel.checkpoint()
         return await self._journal.write(lambda store: store.retry_jobs(chosen)).wait()
 
     async def forget(self, user: str) -> Forgotten:
         """Remove a user's mail, jobs and turns, and the entries of conversations they joined."""
-        return await forget(
-            user, self._inbox, self._journal, self._jobs, self._couriers, self._writer
-        )
+        return await self._forgetter.forget(user)
 
     async def wait_settled(self) -> None:
         """Wait until no mail, turn, job or write is left. Idle deadlines are not waited for."""
@@ -234,6 +257,22 @@ class Runtime:
             input_tokens=usage.input_tokens,
             output_tokens=usage.output_tokens,
         )
+
+    def _apply(self, settings: Settings) -> None:
+        """Everything that follows from settings which can change."""
+        blueprint = self._blueprint
+        kinds: dict[str, Work] = {each.__name__: as_work(each) for each in blueprint.reflections}
+        if settings.enable_conversation_retrospection:
+            kinds[RETROSPECTION] = Retrospector(
+                self._supervisor,
+                settings,
+                self._journal,
+                self._writer,
+                offline=not self._models.configured,
+                setup=blueprint.describe_setup(),
+            )
+        self._jobs.switch(settings, kinds)
+        self._services.settings, self._services.owed_on_ending = settings, tuple(kinds)
 
     async def _start(self) -> None:
         supervisor, journal = self._supervisor, self._journal
@@ -272,6 +311,12 @@ class Runtime:
             await self._models.aclose()
 
 
+def _job_id(job: int | Job) -> int:
+    if not isinstance(job, int | Job):
+        raise InvalidInput(f"A job is named by its id or its Job, not by {job!r:.40}.")
+    return job.id if isinstance(job, Job) else job
+
+
 def open_runtime(
     settings: Settings | None = None,
     *,
@@ -301,13 +346,17 @@ async def assemble(blueprint: Blueprint) -> AsyncIterator[Runtime]:
     models = Models(blueprint.model or model_factory(blueprint.settings))
     if models.configured or blueprint.reflections:
         await models.prepare()
-    runtime = None
+    runtime = storage = None
+
+    async def open_it() -> None:
+        nonlocal storage
+        work = functools.partial(blueprint.storage, blueprint.settings)
+        storage = await supervisor.run_blocking(work) if blueprint.settings.vault else work()
+
     try:
         async with supervise(blueprint.clock) as supervisor:
-            open_it = functools.partial(blueprint.storage, blueprint.settings)
-            storage = (
-                await supervisor.run_blocking(open_it) if blueprint.settings.vault else open_it()
-            )
+            await run_to_the_end(open_it)
+            assert storage is not None
             runtime = Runtime(blueprint, supervisor, storage, models)
             if not blueprint.visiting:
                 await runtime._start()
@@ -319,5 +368,6 @@ async def assemble(blueprint: Blueprint) -> AsyncIterator[Runtime]:
             await runtime._drain()
     finally:
         if runtime is not None:
-            with anyio.CancelScope(shield=True):
-                await runtime._close()
+            await run_to_the_end(runtime._close)
+        elif storage is not None:
+            storage.store.close()

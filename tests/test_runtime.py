@@ -42,6 +42,18 @@ async def test_leaving_drains_refuses_new_mail_and_ends_nothing(configure):
     assert runtime.statistics().open_conversations == 2
 
 
+@virtual_time
+async def test_a_turn_in_the_drain_can_still_call_other_keys(configure):
+    async def respond(turn):
+        await anyio.sleep(1)
+        return (await runtime.ask("helper", "hi")).text if turn.key == "a" else "helped"
+
+    delivered = []
+    async with open_runtime(configure(), responder=respond, deliver=delivered.append) as runtime:
+        await runtime.tell("a", "hello")
+    assert [(each.key, each.text) for each in delivered] == [("helper", "helped"), ("a", "helped")]
+
+
 @pytest.mark.parametrize(("cancelled", "closed_at"), [(False, 10), (True, 0)])
 @virtual_time
 async def test_waiting_callers_are_released_and_no_task_is_left(configure, cancelled, closed_at):

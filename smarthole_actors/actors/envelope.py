@@ -56,7 +56,7 @@ def refuse_cycle(waiter: Envelope[Any, Any], target: "Cell[Any, Any]") -> None:
             raise WouldDeadlock(
                 f"The handler for {cell.key!r} would wait for itself"
                 + ("" if cell is target else f", through {target.key!r}")
-                + ". Use tell, with wait=False if the mailbox may be full."
+                + ". Make this call from outside it, or send with tell and wait=False."
             )
         if cell.current is not None and cell not in seen:
             seen.add(cell)

@@ -117,6 +117,9 @@ class ActorGroup(Generic[M, R]):
         if not self.supervisor.closed and not (cell := self._cell(key)).mail:
             cell.put(Envelope(None, None))
 
+    def actor(self, key: str) -> Actor[M, R] | None:
+        return self._cells[key].actor if key in self._cells else None
+
     def adopt(self, key: str, actor: Actor[M, R]) -> None:
         """Install an actor that was made with its state, in place of the factory's."""
         self._cells[key] = Cell(self, key, actor)

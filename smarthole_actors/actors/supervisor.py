@@ -1,4 +1,4 @@
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import datetime
 from typing import Any, TypeVar
@@ -64,8 +64,7 @@ class Supervisor:
 
     async def wait_settled(self) -> None:
         """Wait until no actor has mail, a running handler or an overdue deadline."""
-        envelope = being_handled()
-        if envelope and envelope.handler and envelope.handler.group.supervisor is self:
+        if self.is_inside():
             raise WouldDeadlock("wait_settled was called by work that it would have to wait for.")
         await anyio.lowlevel.checkpoint()
         while not self.closed and (self._working or self.deadlines.fire_overdue()):
@@ -76,6 +75,11 @@ class Supervisor:
     @property
     def closed(self) -> bool:
         return self.loop.stopping
+
+    def is_inside(self) -> bool:
+        """Whether the caller is part of one of this supervisor's handlers."""
+        envelope = being_handled()
+        return bool(envelope and envelope.handler and envelope.handler.group.supervisor is self)
 
     def closed_error(self) -> RuntimeClosed:
         return RuntimeClosed("Closed: the 'async with' block that opened this has been left.")
@@ -142,3 +146,15 @@ async def open_nursery() -> AsyncIterator[TaskGroup]:
         lone = group.exceptions[0]
     # Raised out here, so that the group does not become its context.
     raise lone
+
+
+async def run_to_the_end(work: Callable[[], Awaitable[None]]) -> None:
+    """Finish `work` whatever happens. A shield alone does not hold against `Task.cancel`."""
+
+    async def shielded() -> None:
+        with anyio.CancelScope(shield=True):
+            await work()
+
+    with anyio.CancelScope(shield=True):
+        async with open_nursery() as nursery:
+            nursery.start_soon(shielded)

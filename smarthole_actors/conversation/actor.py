@@ -31,6 +31,10 @@ class ConversationActor(Actor[Command, Any]):
         self._key = key
         self._state: Closed | Waiting = None
 
+    @property
+    def state(self) -> Closed | Waiting:
+        return self._state
+
     def enter(self, state: Closed | Waiting) -> None:
         self._services.open_conversations += (state is not None) - (self._state is not None)
         self._state = state
@@ -44,7 +48,7 @@ class ConversationActor(Actor[Command, Any]):
                     await self._answer(command)
                 case End():
                     await self._end(command)
-                case Record():
+                case Record(withdrawn=False):
                     await self._record(command)
                 case Expire():
                     await self._expire()
@@ -129,7 +133,8 @@ class ConversationActor(Actor[Command, Any]):
         following, ending = lifecycle.finish(
             state, outcome.at, services.settings.idle_timeout, ends=turn._ends and complete
         )
-        owed = () if complete and not outcome.text else services.owed_on_reply
+        unsaid = batch[0].withdrawn or (complete and not outcome.text)
+        owed = () if unsaid else services.owed_on_reply
         deadline = following.deadline if following else None
         steps = [Progress(self._key, state.conversation_id, (outcome,), (), deadline, owed)]
         if ending is not None:

@@ -1,19 +1,17 @@
 """The way in to conversations: checks a call, accepts it once, and waits for what it needs."""
 
 import functools
-from collections.abc import Collection
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from typing import get_args
 
 from smarthole_actors.actors.promise import Promise
 from smarthole_actors.conversation.actor import ConversationActor
 from smarthole_actors.conversation.inputs import checked_content, checked_name, checked_title
 from smarthole_actors.conversation.lifecycle import Waiting
-from smarthole_actors.conversation.mail import End, Erase, Mail, Record
+from smarthole_actors.conversation.mail import End, Mail, Record
 from smarthole_actors.conversation.services import Services, random_id
-from smarthole_actors.errors import ConversationBusy, InvalidInput, RuntimeClosed, TurnFailed
+from smarthole_actors.errors import ConversationBusy, InvalidInput, TurnFailed
 from smarthole_actors.events import Reply, TurnFailure
-from smarthole_actors.journal.store import Erased
 from smarthole_actors.records import Json, Message, Receipt, Role
 
 _NOTHING_TO_LEND = nullcontext()
@@ -42,7 +40,7 @@ class Inbox:
             self._actors.adopt(key, actor)
             actor.enter(Waiting(conversation_id, deadline))
         for key, message, attempts in pending:
-            mail = Mail(services.loop, key)
+            mail = Mail(services.loop, key, message.user)
             mail.message, mail.attempts, mail.stored = message, attempts, Promise(services.loop)
             mail.stored.resolve(None)
             mail.queued.resolve(True)
@@ -53,7 +51,7 @@ class Inbox:
         self, key: str, text: str, message_id: str | None, user: str | None, data: Json, wait: bool
     ) -> Reply:
         self._actors.refuse_deadlock(checked_name("key", key))
-        with self._lending_slot():
+        with self._services.lending_slot():
             mail, _ = await self._submit(key, text, message_id, user, data, wait)
             if mail.outcome.done:
                 await self._services.loop.yield_now()
@@ -67,7 +65,7 @@ class Inbox:
         self, key: str, text: str, message_id: str | None, user: str | None, data: Json, wait: bool
     ) -> Receipt:
         checked_name("key", key)
-        with _NOTHING_TO_LEND if self._actors.has_room(key) else self._lending_slot():
+        with _NOTHING_TO_LEND if self._actors.has_room(key) else self._services.lending_slot():
             mail, duplicate = await self._submit(key, text, message_id, user, data, wait)
         await self._services.loop.yield_now()
         return Receipt(key, message_id or mail.message.id, duplicate)
@@ -81,14 +79,16 @@ class Inbox:
         if user is not None or role == "user":
             user = checked_name("user", key if user is None else user)
         self._actors.refuse_deadlock(key)
-        record = Record(role, text, user, data)
+        record = Record(key, role, text, user, data)
+        self._unanswered.records.add(record)
+        inside = self._services.supervisor.is_inside()
 
         def accept() -> None:
-            self._refuse_if_closing()
+            self._services.refuse_if_closing(from_inside=inside)
             record.requested_at = self._services.now()
 
         recorded: Promise[None] = Promise(self._services.loop)
-        with self._lending_slot():
+        with self._services.lending_slot():
             await self._actors.send(key, record, recorded, on_accept=accept)
             await self._actors.wait_on(key, recorded)
 
@@ -102,7 +102,7 @@ class Inbox:
         self._actors.refuse_deadlock(key)
         ended: Promise[None] = Promise(self._services.loop)
         self._actors.post(key, End(self._services.now(), title), ended)
-        with self._lending_slot():
+        with self._services.lending_slot():
             await self._actors.wait_on(key, ended)
 
     async def cancel(self, key: str) -> bool:
@@ -119,33 +119,18 @@ class Inbox:
         outcome = await mail.outcome.wait()
         return isinstance(outcome, Reply) and outcome.status == "cancelled"
 
-    async def erase(self, user: str, keys: Collection[str]) -> list[Erased]:
-        """Cancel the user's mail, and remove what they said on these keys and that mail's."""
-        await self._admit()
-        theirs = [
-            mail
-            for queue in self._unanswered.by_key.values()
-            for mail in queue
-            if mail.message.user == user
-        ]
-        answers: dict[str, Promise[Erased]] = {
-            key: Promise(self._services.loop) for key in (*keys, *(mail.key for mail in theirs))
-        }
-        for key in answers:
-            self._actors.refuse_deadlock(key)
-        for mail in theirs:
-            mail.stop("cancelled")
-        for key, answer in answers.items():
-            self._actors.post(key, Erase(user), answer)
-        with self._lending_slot():
-            return [await self._actors.wait_on(key, answer) for key, answer in answers.items()]
+    def waiting(self, key: str) -> Waiting | None:
+        """The key's conversation, if nothing but its deadline lies ahead."""
+        actor = self._actors.actor(key)
+        quiet = key not in self._unanswered.by_key
+        return actor.state if quiet and isinstance(actor, ConversationActor) else None
 
     def close(self) -> None:
         """Release whoever still waits for a reply."""
         for mail in self._unanswered.by_id.values():
             mail.outcome.reject(self._services.supervisor.closed_error())
 
-    async def _submit(
+    async def _submit(  # noqa: C901
         self, key: str, text: str, message_id: str | None, user: str | None, data: Json, wait: bool
     ) -> tuple[Mail, bool]:
         """The accepted mail with this id, and whether it was accepted before this call."""
@@ -160,11 +145,14 @@ class Inbox:
             if await first.queued.wait() and await self._unanswered.is_kept(first):
                 return first, True
 
-        mail = self._unanswered.by_id[key, id_] = Mail(services.loop, key)
+        mail = self._unanswered.by_id[key, id_] = Mail(services.loop, key, user)
+        inside = services.supervisor.is_inside()
         from_own_turn = self._actors.handling_key() == key
 
         def accept() -> None:
-            self._refuse_if_closing()
+            services.refuse_if_closing(from_inside=inside)
+            if mail.withdrawn:
+                raise InvalidInput("Its user was forgotten while this message waited for room.")
             self._apply_busy_policy(key, from_own_turn)
             mail.message = message = Message(id_, "user", text, services.now(), user, data)
             mail.stored = services.journal.write(lambda store: store.accept(key, message))
@@ -198,15 +186,6 @@ class Inbox:
             for mail in earlier:
                 mail.stop("interrupted")
 
-    def _lending_slot(self) -> AbstractContextManager[None]:
-        slots = self._services.slots
-        in_turn = slots is not None and self._actors.handling_key() is not None
-        return slots.lend() if slots is not None and in_turn else _NOTHING_TO_LEND
-
     async def _admit(self) -> None:
         await self._services.loop.raise_if_cancelled()
-        self._refuse_if_closing()
-
-    def _refuse_if_closing(self) -> None:
-        if self._services.closing:
-            raise RuntimeClosed("The runtime takes no more mail: its 'async with' block was left.")
+        self._services.refuse_if_closing()

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 from typing import Literal, NamedTuple, TypeAlias
+from weakref import WeakSet
 
 from smarthole_actors.actors.loops.base import CancelScope, Loop
 from smarthole_actors.actors.promise import Promise
@@ -26,14 +27,18 @@ class Mail:
         "scope",
         "stop_reason",
         "stored",
+        "user",
+        "withdrawn",
     )
 
     message: Message
     stored: Promise[None]
 
-    def __init__(self, loop: Loop, key: str) -> None:
+    def __init__(self, loop: Loop, key: str, user: str | None) -> None:
         self._loop = loop
         self.key = key
+        self.user = user
+        self.withdrawn = False
         self.attempts = 0
         self.queued: Promise[bool] = Promise(loop)
         """False if the message was refused, or its sender gave up, before it got a place."""
@@ -55,6 +60,11 @@ class Mail:
         if self.scope is not None:
             self.scope.cancel()
 
+    def withdraw(self) -> None:
+        """Its user is being forgotten: it is refused or cancelled, and nothing is delivered."""
+        self.withdrawn = True
+        self.stop("cancelled")
+
     def report_delay(self, error: StorageError) -> None:
         """Tell those who are waiting that the journal is stuck. The message stays accepted."""
         delay = StorageError(
@@ -72,6 +82,7 @@ class Unanswered:
     def __init__(self) -> None:
         self.by_id: dict[tuple[str, str], Mail] = {}
         self.by_key: dict[str, list[Mail]] = {}
+        self.records: WeakSet[Record] = WeakSet()
         self.count = 0
 
     def add(self, mail: Mail) -> None:
@@ -108,11 +119,13 @@ class Expire(NamedTuple):
 
 
 class Record:
-    __slots__ = ("data", "requested_at", "role", "text", "user")
+    __slots__ = ("__weakref__", "data", "key", "requested_at", "role", "text", "user", "withdrawn")
 
     requested_at: datetime
 
-    def __init__(self, role: Role, text: str, user: str | None, data: Json) -> None:
+    def __init__(self, key: str, role: Role, text: str, user: str | None, data: Json) -> None:
+        self.key = key
+        self.withdrawn = False
         self.role: Role = role
         self.text = text
         self.user = user

@@ -1,3 +1,4 @@
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,6 +12,8 @@ class TurnSlots:
 
     def __init__(self, limit: int) -> None:
         self._limiter = anyio.CapacityLimiter(limit)
+        self._limit = limit
+        self._waits: Counter[str] = Counter()
 
     async def acquire(self, mail: Mail) -> bool:
         """Wait for a slot. Returns false, without one, if the turn is stopped first."""
@@ -23,10 +26,14 @@ class TurnSlots:
         self._limiter.release_on_behalf_of(mail)
 
     @contextmanager
-    def lend(self) -> Iterator[None]:
-        """A turn that waits for another key passes its slot on, or neither could finish."""
-        self._limiter.total_tokens += 1
+    def lend(self, key: str) -> Iterator[None]:
+        """A turn that waits for other keys passes its one slot on, or none of them could finish."""
+        self._waits[key] += 1
+        self._limiter.total_tokens = self._limit + len(self._waits)
         try:
             yield
         finally:
-            self._limiter.total_tokens -= 1
+            self._waits[key] -= 1
+            if not self._waits[key]:
+                del self._waits[key]
+            self._limiter.total_tokens = self._limit + len(self._waits)

@@ -162,9 +162,6 @@ class MemoryStore(MemoryJobs):
 
     def erase(self, key: str, user: str) -> Erased:
         erased = Erased(0, [], [], [])
-        for slot, mail in list(self._mail.items()):
-            if mail.key == key and mail.message.user == user:
-                del self._mail[slot]
         messages = 0
         for thread in self._threads_of(key):
             theirs = [event for event in thread.events if user_of(event) == user]

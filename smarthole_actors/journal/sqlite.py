@@ -40,6 +40,7 @@ from smarthole_actors.journal.transcript import conversation_of, user_of
 from smarthole_actors.records import Conversation, Message
 
 _SWEEP_ROWS = 500
+_SCRUB_WAIT_MS = 200  # Every turn waits behind it.
 _NEEDED_BY_NO_JOB = "NOT EXISTS (SELECT 1 FROM jobs WHERE conversation_id = conversations.id)"
 
 
@@ -190,8 +191,12 @@ class SqliteStore(SqliteJobs):
         jobs = [job_id for (job_id,) in self._sql(f"SELECT id FROM jobs WHERE {doomed}", whose)]
         self._sql(f"DELETE FROM jobs WHERE {doomed}", whose)
         self._sql(f"DELETE FROM events WHERE type = 'retrospection' AND {joined}", whose)
-        for table in ("events", "mail", "outcomes"):
+        for table in ("events", "outcomes"):
             self._sql(f"DELETE FROM {table} WHERE {theirs}", whose)
+        # Mail of this owner that is still here came after the call, and is new.
+        self._sql(
+            f"DELETE FROM mail WHERE {theirs} AND owner != :owner", {**whose, "owner": self._owner}
+        )
         touched = list(dict.fromkeys(conversation_id for conversation_id, _ in rows))
         emptied = [each for each in touched if self._drop_if_deserted(each)]
         return Erased(sum(kind == "message" for _, kind in rows), jobs, touched, emptied)
@@ -205,7 +210,12 @@ class SqliteStore(SqliteJobs):
             )
 
     def scrub(self) -> bool:
-        return self._number("PRAGMA wal_checkpoint(TRUNCATE)") == 0
+        patience = self._number("PRAGMA busy_timeout")
+        self._sql(f"PRAGMA busy_timeout = {_SCRUB_WAIT_MS}")
+        try:
+            return self._number("PRAGMA wal_checkpoint(TRUNCATE)") == 0
+        finally:
+            self._sql(f"PRAGMA busy_timeout = {patience}")
 
     def sweep(self, now: datetime) -> bool:
         dropped = 0

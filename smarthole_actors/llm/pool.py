@@ -26,11 +26,17 @@ class Models:
     """
 
     def __init__(self, factory: ModelFactory | None) -> None:
-        self._factory: ModelFactory = factory or (lambda _client: _NoModel())
-        self._pool = _Pool(self._factory)
-        self.configured = factory is not None
-        self.chat: Model = _Metered(self._pool, self._count) if self.configured else _NoModel()
+        self._pool = _Pool(factory)
+        self.chat: Model = _Metered(self._pool, self._count)
         self.usage = Usage()
+
+    @property
+    def configured(self) -> bool:
+        return self._pool.factory is not None
+
+    def switch(self, factory: ModelFactory | None) -> None:
+        """Use another model from now on. Calls that are under way finish with theirs."""
+        self._pool.factory = factory
 
     async def prepare(self) -> None:
         """Do the slow work of the first client now. It blocks, but only once in a process."""
@@ -41,7 +47,8 @@ class Models:
         """A client and a model that share nothing with live turns, for the length of the block."""
         client = new_client()
         try:
-            yield client, _Metered(self._factory(client), self._count)
+            factory = self._pool.factory
+            yield client, _Metered(factory(client) if factory else _NoModel(), self._count)
         finally:
             await close_client(client)
 
@@ -76,6 +83,7 @@ class _Metered:
 @dataclass(eq=False, slots=True)
 class _Member:
     client: httpx.AsyncClient
+    factory: ModelFactory
     model: Model
     calls: int = 0
 
@@ -83,15 +91,17 @@ class _Member:
 class _Pool:
     """A model that lends each call a client with room, and adds a client when none has any."""
 
-    def __init__(self, factory: ModelFactory) -> None:
-        self._factory = factory
+    def __init__(self, factory: ModelFactory | None) -> None:
+        self.factory = factory
         # Partly used clients are filled first, so that the others fall idle and can be closed.
         self._partly_used: dict[_Member, None] = {}
         self._idle: list[_Member] = []
         self._closed = False
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
-        member = self._lease()
+        if self.factory is None:
+            return await _NoModel().complete(request)
+        member = self._lease(self.factory)
         try:
             return await member.model.complete(request, on_text)
         finally:
@@ -102,7 +112,7 @@ class _Pool:
         while self._idle:
             await close_client(self._idle.pop().client)
 
-    def _lease(self) -> _Member:
+    def _lease(self, factory: ModelFactory) -> _Member:
         if self._closed:
             raise RuntimeClosed("The runtime has closed, and its model with it.")
         if self._partly_used:
@@ -111,7 +121,9 @@ class _Pool:
             member = self._idle.pop()
         else:
             client = new_client()
-            member = _Member(client, self._factory(client))
+            member = _Member(client, factory, factory(client))
+        if member.factory is not factory:
+            member.factory, member.model = factory, factory(member.client)
         member.calls += 1
         if member.calls < CALLS_PER_CLIENT:
             self._partly_used[member] = None

@@ -34,17 +34,31 @@ class Couriers:
         self._group = supervisor.group(
             lambda key: _Courier(self, key), name="courier", restart=None
         )
+        self._dispatcher = supervisor.group(
+            lambda _: _Dispatcher(self), name="dispatcher", restart=None
+        )
 
     def look_for_mail(self, key: str) -> None:
         self._group.nudge(key)
 
     def look_everywhere(self) -> None:
-        # No key is empty, so that name is free for the actor that finds the others their work.
-        self._group.nudge("")
+        self._dispatcher.nudge()
 
     def cancel(self, job_ids: Iterable[int]) -> None:
         for job_id in self.running.keys() & job_ids:
             self.running[job_id].cancel()
+
+
+class _Dispatcher(Actor[None, None]):
+    def __init__(self, couriers: Couriers) -> None:
+        self._couriers = couriers
+
+    async def receive(self, _: None, /) -> None:
+        owed = await self._couriers.journal.insist(
+            lambda store: {job.key for job in store.jobs("owed", [DELIVERY])}, writes=False
+        )
+        for key in owed:
+            self._couriers.look_for_mail(key)
 
 
 class _Courier(Actor[None, None]):
@@ -54,15 +68,8 @@ class _Courier(Actor[None, None]):
 
     async def receive(self, _: None, /) -> None:
         self.stop()
-        if self._key:
-            while await self._deliver_next():
-                pass
-            return
-        owed = await self._couriers.journal.insist(
-            lambda store: {job.key for job in store.jobs("owed", [DELIVERY])}, writes=False
-        )
-        for key in owed:
-            self._couriers.look_for_mail(key)
+        while await self._deliver_next():
+            pass
 
     async def _deliver_next(self) -> bool:
         couriers, journal = self._couriers, self._couriers.journal

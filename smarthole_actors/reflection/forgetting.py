@@ -1,8 +1,12 @@
 """Removes one user, in an order that leaves nothing in flight to be written back."""
 
-from smarthole_actors.conversation.inbox import Inbox
-from smarthole_actors.conversation.inputs import checked_name
+from collections.abc import Collection
+
+from smarthole_actors.actors import Actor, Supervisor
+from smarthole_actors.actors.supervisor import open_nursery
+from smarthole_actors.conversation.eraser import Eraser
 from smarthole_actors.journal.journal import Journal
+from smarthole_actors.journal.store import Erased
 from smarthole_actors.records import Forgotten
 from smarthole_actors.reflection.courier import Couriers
 from smarthole_actors.reflection.jobs import JobSupervisor
@@ -15,36 +19,86 @@ _OUT_OF_REACH = (
 )
 
 
-async def forget(
-    user: str,
-    inbox: Inbox,
-    journal: Journal,
-    jobs: JobSupervisor,
-    couriers: Couriers | None,
-    writer: VaultWriter | None,
-) -> Forgotten:
-    checked_name("user", user)
-    traces = await journal.read(lambda store: store.traces(user))
-    erased = await inbox.erase(user, {trace.key for trace in traces})
+class Forgetter:
+    """The work is an actor's, so it finishes even if it cancels the job that asked for it."""
 
-    job_ids = [job_id for each in erased for job_id in each.jobs]
-    if couriers is not None:
-        couriers.cancel(job_ids)
-    await jobs.cancel(job_ids)
+    def __init__(
+        self,
+        supervisor: Supervisor,
+        eraser: Eraser,
+        journal: Journal,
+        jobs: JobSupervisor,
+        couriers: Couriers | None,
+        writer: VaultWriter | None,
+    ) -> None:
+        self._supervisor = supervisor
+        self._eraser = eraser
+        self._journal = journal
+        self._jobs = jobs
+        self._couriers = couriers
+        self._writer = writer
+        self._group = supervisor.group(
+            lambda user: _Forgetting(self, user), name="forgetting", restart=None
+        )
 
-    touched = {conversation_id for each in erased for conversation_id in each.touched}
-    joined = touched | {trace.conversation_id for trace in traces}
-    entries, problems = 0, []
-    if writer is not None and joined:
-        # It queues behind any entry that a cancelled job had already handed over.
-        removal = await writer.remove(joined)
-        entries, problems = removal.removed, list(removal.problems)
-    if not problems:  # Otherwise the traces stay, so that the next call finds those entries.
-        await journal.write(lambda store: store.drop_traces(user, joined)).wait()
-    if not await journal.read(lambda store: store.scrub()):
-        problems.append("Old bytes in the journal's log, which another process is reading.")
+    async def forget(self, user: str) -> Forgotten:
+        async with self._eraser.withdrawing(user) as keys:
+            forgotten = self._supervisor.promise()
+            self._group.post(user, keys, forgotten)
+            result: Forgotten = await self._group.wait_on(user, forgotten)
+            return result
 
-    if shared := len(touched) - sum(len(each.emptied) for each in erased):
-        problems.append(f"Other users' turns in {counted(shared, 'shared conversation')}.")
-    messages = sum(each.messages for each in erased)
-    return Forgotten(messages, len(job_ids), entries, (*problems, _OUT_OF_REACH))
+    async def remove(self, user: str, keys: Collection[str]) -> Forgotten:
+        journal = self._journal
+        traces = await journal.read(lambda store: store.traces(user))
+        erased = await self._erase(user, {*keys, *(trace.key for trace in traces)})
+
+        touched = {conversation_id for each in erased for conversation_id in each.touched}
+        joined = touched | {trace.conversation_id for trace in traces}
+        entries, problems = 0, []
+        if self._writer is not None and joined:
+            # It queues behind any entry that a cancelled job had already handed over.
+            removal = await self._writer.remove(joined)
+            entries, problems = removal.removed, list(removal.problems)
+        if not problems:  # Otherwise the traces stay, so that the next call finds those entries.
+            await journal.write(lambda store: store.drop_traces(user, joined)).wait()
+        if not await journal.read(lambda store: store.scrub()):
+            problems.append("Old bytes in the journal's log, which another process is reading.")
+
+        if shared := len(touched) - sum(len(each.emptied) for each in erased):
+            problems.append(f"Other users' turns in {counted(shared, 'shared conversation')}.")
+        messages = sum(each.messages for each in erased)
+        jobs = sum(len(each.jobs) for each in erased)
+        return Forgotten(messages, jobs, entries, (*problems, _OUT_OF_REACH))
+
+    async def _erase(self, user: str, keys: Collection[str]) -> list[Erased]:
+        """Each key by itself: a long turn on one must not keep the others' jobs running."""
+        erased: list[Erased] = []
+        errors: list[Exception] = []
+
+        async def erase(key: str) -> None:
+            try:
+                erased.append(each := await self._eraser.erase(key, user))
+            except Exception as error:
+                errors.append(error)
+                return
+            if self._couriers is not None:
+                self._couriers.cancel(each.jobs)
+            await self._jobs.cancel(each.jobs)
+
+        async with open_nursery() as nursery:
+            for key in keys:
+                nursery.start_soon(erase, key)
+        if errors:
+            raise errors[0]
+        return erased
+
+
+class _Forgetting(Actor[Collection[str], Forgotten]):
+    def __init__(self, forgetter: Forgetter, user: str) -> None:
+        self._forgetter = forgetter
+        self._user = user
+
+    async def receive(self, keys: Collection[str], /) -> Forgotten:
+        self.stop()
+        return await self._forgetter.remove(self._user, keys)

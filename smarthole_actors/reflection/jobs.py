@@ -34,6 +34,7 @@ class JobRun(Actor[None, None]):
         self._jobs = jobs
         self._work = work
         self._has_slot = True
+        self.suspended = False
 
     async def reflect(
         self, conversation: Conversation, reflection: Callable[[ReflectionContext], Awaitable[T]]
@@ -57,6 +58,8 @@ class JobRun(Actor[None, None]):
         finally:
             del self._jobs.running[self.job.id]
             self.release_slot()
+            if self.suspended:  # Its kind may be back on, and the job passed over as running.
+                self._jobs.look_for_jobs(from_start=True)
             self.over.resolve(None)
             self.stop()
 
@@ -107,18 +110,13 @@ class JobSupervisor(Actor[None, None]):
     """Reads owed jobs in the order of their ids, and starts one whenever a slot is free."""
 
     def __init__(
-        self,
-        supervisor: Supervisor,
-        settings: Settings,
-        journal: Journal,
-        models: Models,
-        kinds: Mapping[str, Work],
+        self, supervisor: Supervisor, settings: Settings, journal: Journal, models: Models
     ) -> None:
         self.supervisor = supervisor
         self.settings = settings
         self.journal = journal
         self.models = models
-        self.kinds = kinds
+        self.kinds: Mapping[str, Work] = {}
         self.running: dict[int, JobRun] = {}
         self._free_slots = settings.max_concurrent_reflections
         self._next: deque[Job] = deque()
@@ -134,6 +132,14 @@ class JobSupervisor(Actor[None, None]):
             self._unread = True
             self._start_over |= from_start
             self._group.nudge()
+
+    def switch(self, settings: Settings, kinds: Mapping[str, Work]) -> None:
+        """Run these kinds from now on. Runs of any other are stopped, and their jobs stay owed."""
+        self.settings, self.kinds = settings, kinds
+        for run in self.running.values():
+            if run.job.kind not in kinds:
+                run.suspended = True
+                run.scope.cancel()
 
     def run(self, jobs: Iterable[Job]) -> None:
         """Run these, whatever their state."""
@@ -157,7 +163,7 @@ class JobSupervisor(Actor[None, None]):
         while self._free_slots and (self._next or self._unread):
             if self._start_over or not self._next:
                 await self._read_page()
-            elif (job := self._next.popleft()).id not in self.running:
+            elif (job := self._next.popleft()).id not in self.running and job.kind in self.kinds:
                 self._free_slots -= 1
                 self.running[job.id] = JobRun(self, job, self.kinds[job.kind])
                 self._runs.post(str(job.id), None)
@@ -167,9 +173,9 @@ class JobSupervisor(Actor[None, None]):
             self._next.clear()
             self._read_to = 0
         self._unread = self._start_over = False
-        after = self._read_to
+        after, kinds = self._read_to, list(self.kinds)
         page = await self.journal.insist(
-            lambda store: store.jobs("owed", self.kinds, after=after, limit=_PAGE), writes=False
+            lambda store: store.jobs("owed", kinds, after=after, limit=_PAGE), writes=False
         )
         self._next += page
         self._read_to = page[-1].id if page else after

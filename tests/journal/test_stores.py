@@ -155,8 +155,9 @@ def test_erasing_takes_one_users_turns_and_all_reflections(new_store):
     assert (erased.messages, len(erased.jobs), erased.emptied) == (2, 2, ["alone"])
     assert sorted(erased.touched) == ["alone", "shared"]
     assert [m.text for m in store.conversation("shared").messages] == ["from bob", "to bob"]
-    assert (store.pending_mail(), store.outcome("k", anns.message_id, NOON)) == ([], None)
+    assert store.outcome("k", anns.message_id, NOON) is None
+    assert [mail.message.id for mail in store.pending_mail()] == ["waiting"]
     assert [job.kind for job in store.jobs()] == [DELIVERY]
     assert store.next_delivery("k")[1] == bobs
     store.drop_traces("ann", erased.touched)
-    assert store.traces("ann") == []
+    assert not any(trace.conversation_id for trace in store.traces("ann"))

@@ -1,6 +1,7 @@
 import anyio
+import pytest
 
-from smarthole_actors import open_runtime
+from smarthole_actors import InvalidInput, WouldDeadlock, open_runtime
 from smarthole_actors.llm import Completion
 from smarthole_actors.testing import Delayed, ScriptedModel
 from tests.hosts import arrived, entry_ids, obey, transcripts
@@ -105,3 +106,93 @@ async def test_what_cannot_be_removed_is_reported_and_found_again(with_vault):
         assert (await runtime.forget("ann")).entries == 1
         nobody = await runtime.forget("nobody")
         assert (nobody.messages, nobody.jobs, nobody.entries) == (0, 0, 0)
+
+
+@virtual_time
+async def test_mail_sent_behind_the_call_is_new_and_is_answered(configure):
+    async with open_runtime(configure(), responder=obey) as runtime:
+        await runtime.ask("room", "old", user="ann")
+        await runtime.tell("room", "sleep:5", user="bob")
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(runtime.forget, "ann")
+            await anyio.sleep(1)
+            assert (await runtime.ask("room", "new", user="ann")).text == "re new"
+        assert await transcripts(runtime, "room") == [["sleep:5", "re sleep:5", "new", "re new"]]
+
+
+@virtual_time
+async def test_waiting_senders_and_queued_records_go_too(configure):
+    async def send_late():
+        with pytest.raises(InvalidInput, match="forgotten"):
+            await runtime.tell("room", "late", user="ann")
+
+    async with (
+        open_runtime(configure(mailbox_size=1), responder=obey) as runtime,
+        anyio.create_task_group() as tasks,
+    ):
+        for key in ("room", "hall"):
+            await runtime.tell(key, "sleep:5", user="bob")
+        await runtime.tell("room", "queued", user="bob")
+        tasks.start_soon(send_late)
+        tasks.start_soon(lambda: runtime.record("hall", "user", "noted", user="ann"))
+        await until_blocked()
+        await runtime.forget("ann")
+        await runtime.wait_settled()
+        history = await runtime.history("room") + await runtime.history("hall")
+        assert {message.user for each in history for message in each.messages} == {"bob", None}
+
+
+@virtual_time
+async def test_a_long_turn_in_one_chat_keeps_no_delivery_alive_in_another(configure):
+    delivered = []
+
+    async def deliver(outcome):
+        await anyio.sleep(5)
+        delivered.append(outcome.user)
+
+    async with open_runtime(configure(), responder=obey, deliver=deliver) as runtime:
+        await runtime.ask("room", "hush", user="ann")
+        await runtime.tell("room", "sleep:50", user="bob")
+        for key in "abcdefgh":
+            await runtime.ask(key, "hello", user="ann")
+        await runtime.forget("ann")
+        await runtime.wait_settled()
+    assert delivered == ["bob"]
+
+
+@pytest.mark.parametrize("caller", ["deliver", "reflection", "impatient host"])
+@virtual_time
+async def test_it_finishes_although_its_caller_is_cancelled(with_vault, caller):
+    async def deliver(outcome):
+        if caller == "deliver" and outcome.text == "re last bye":
+            await runtime.forget("ann")
+
+    async def tidy(context):
+        if caller == "reflection" and context.conversation.messages[0].text == "last bye":
+            await runtime.forget("ann")
+
+    settings = with_vault(**ON)
+    async with open_runtime(
+        settings, responder=obey, deliver=deliver, reflections=[tidy]
+    ) as runtime:
+        await runtime.ask("room", "first bye", user="ann")
+        await runtime.wait_settled()
+        assert len(entry_ids(settings)) == 1
+        await runtime.tell("room", "sleep:5", user="bob")
+        await runtime.ask("ann", "last bye")
+        if caller == "impatient host":
+            with anyio.move_on_after(1):
+                await runtime.forget("ann")
+        await runtime.wait_settled()
+        assert (entry_ids(settings), await runtime.history("ann")) == ([], [])
+
+
+@virtual_time
+async def test_a_users_own_turn_cannot_forget_them():
+    async def respond(turn):
+        with pytest.raises(WouldDeadlock, match="from outside"):
+            await runtime.forget(turn.user)
+        return "still here"
+
+    async with open_runtime(responder=respond) as runtime:
+        assert (await runtime.ask("ann", "forget me")).text == "still here"
