@@ -1,5 +1,6 @@
-"""The built-in responder."""
+"""The built-in responder, and the tools with which it works in a vault."""
 
 from smarthole_actors.agent.agent import Agent
+from smarthole_actors.agent.vault.tools import vault_tools
 
-__all__ = ["Agent"]
+__all__ = ["Agent", "vault_tools"]

@@ -15,7 +15,7 @@ from smarthole_actors.llm.protocol import (
 from smarthole_actors.records import Message, ToolCall
 from smarthole_actors.text import shorten
 
-TOOL_RESULT_LIMIT = 50_000
+TOOL_RESULT_LIMIT = 120_000
 
 _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 

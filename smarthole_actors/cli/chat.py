@@ -5,6 +5,7 @@ import signal
 from contextlib import nullcontext
 
 from smarthole_actors.actors.supervisor import open_nursery
+from smarthole_actors.cli.assistant import assistant
 from smarthole_actors.cli.chat_screen import Screen
 from smarthole_actors.cli.display import complain, say
 from smarthole_actors.cli.keyboard import at_terminal, line_reader
@@ -25,7 +26,7 @@ async def chat(settings: Settings) -> Status:
             "--base-url for a local server, or set SMARTHOLE_MODEL."
         )
     storage = functools.partial(open_storage, owner="chat")
-    blueprint = Blueprint(settings.replace(on_busy="queue"), storage=storage)
+    blueprint = Blueprint(settings.replace(on_busy="queue"), assistant(settings), storage=storage)
     # The screen outlives the runtime, to show what finishes while that drains.
     async with open_nursery() as tasks, assemble(blueprint) as runtime:
         screen = Screen(runtime, KEY)

@@ -1,0 +1,186 @@
+"""Decides what the file tools may reach, and what they may change."""
+
+import os
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from smarthole_actors.errors import InvalidInput
+from smarthole_actors.settings import Settings
+from smarthole_actors.vault.files import OWN_FOLDER
+
+PATH_LIMIT = 1_024
+
+# Agents obey files with these names, wherever they are.
+_RULE_FILES = ("CLAUDE.md", "AGENTS.md")
+# Each makes its whole folder a skill or a store of memories.
+_MARKER_FILES = ("SKILL.md", "MEMORY.md")
+# A tick in a weekly report is what approves an observation.
+_OBSERVATIONS = ("knowledge/self/observations.md", "reports/retrospective")
+
+_NOT_IN_A_PATH = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]|^[A-Za-z]:/")
+
+
+def folded(name: str) -> str:
+    """The same for all spellings that some disk takes for one name."""
+    return unicodedata.normalize("NFD", name).casefold().partition("::")[0].rstrip(". ")
+
+
+_GUARDED_NAMES = frozenset(map(folded, _RULE_FILES + _MARKER_FILES))
+
+
+class Fence:
+    """One look at the vault, for one tool call. A path is judged as written and as it leads."""
+
+    def __init__(self, vault: Path, root: Iterable[str], settings: Settings) -> None:
+        self.vault = vault
+        self.root = _real(vault.joinpath(*root))
+        self._settings = settings
+        if not self.root.is_relative_to(vault) or self._is_hidden(self.root):
+            raise InvalidInput("This chat's folder leads out of the vault's notes.")
+
+    def to_read(self, path: str) -> Path:
+        """A spelling that differs in letter case alone will do, if only one fits."""
+        return self._reachable(self._as_on_disk(self._written(path), path), path)
+
+    def to_change(self, path: str, *, renamed_from: Path | None = None) -> Path:
+        written = self._reachable(self._written(path), path)
+        existing = self._reachable(self._as_on_disk(written, path), path)
+        if self.needs_approval(written) or self.needs_approval(existing):
+            raise InvalidInput(
+                f"{path} holds rules, skills, memories or observations, which change only when "
+                "the user approves. Tell the user what you would change."
+            )
+        if written == self.root:
+            raise InvalidInput("The path is empty. Name a file, such as Notes/Ideas.md.")
+        if existing not in (written, renamed_from):
+            raise InvalidInput(f"Mind the letter case: write {self.name(existing)}, not {path}.")
+        return written
+
+    def name(self, path: Path) -> str:
+        """The path as the model knows it."""
+        return path.relative_to(self.root).as_posix()
+
+    def in_vault(self, path: Path) -> str:
+        return path.relative_to(self.vault).as_posix()
+
+    def admits(self, path: Path) -> bool:
+        real = _real(path)
+        return real.is_relative_to(self.root) and not any(map(self._is_hidden, {path, real}))
+
+    def admits_entry(self, entry: os.DirEntry[str]) -> bool:
+        """As `admits`, but quicker, for an entry of a folder that was admitted."""
+        if entry.is_symlink():
+            return self.admits(Path(entry.path))
+        return not entry.name.startswith(".") and _identity(entry.path) not in self._hidden
+
+    def needs_approval(self, path: Path) -> bool:
+        for spelling in {path, _real(path)}:
+            if _is_within(spelling, self._guarded_places):
+                return True
+            for step in self._steps(spelling):
+                if folded(step.name) in _GUARDED_NAMES:
+                    return True
+                # Exact names, so that a note called "Memory" does not freeze its folder.
+                if step.is_dir() and not set(_MARKER_FILES).isdisjoint(_names_in(step)):
+                    return True
+        return False
+
+    def _written(self, path: str) -> Path:
+        path = path.strip().replace("\\", "/")
+        if len(path) > PATH_LIMIT or _NOT_IN_A_PATH.search(path):
+            raise InvalidInput(f"{path!a:.80} is not a path. Write one like Notes/Ideas.md.")
+        names = [name for name in path.split("/") if name not in ("", ".")]
+        if any(name.startswith(".") for name in names):
+            raise _out_of_reach(path)
+        return self.root.joinpath(*names)
+
+    def _reachable(self, path: Path, asked: str) -> Path:
+        if not self.admits(path):
+            raise _out_of_reach(asked)
+        return path
+
+    def _as_on_disk(self, path: Path, asked: str) -> Path:
+        found = self.root
+        for name in path.relative_to(self.root).parts:
+            names = _names_in(self._reachable(found, asked))
+            alike = [] if name in names else [n for n in names if folded(n) == folded(name)]
+            found /= alike[0] if len(alike) == 1 else name
+        return found
+
+    def _is_hidden(self, path: Path) -> bool:
+        return _is_within(path, self._hidden_places) or any(
+            step.name.startswith(".") or _identity(step) in self._hidden
+            for step in self._steps(path)
+        )
+
+    def _steps(self, path: Path) -> Iterator[Path]:
+        """Each folder between the vault and the path, and the path."""
+        step = self.vault
+        for name in path.relative_to(self.vault).parts:
+            step /= name
+            yield step
+
+    @cached_property
+    def _hidden_places(self) -> list[Path]:
+        # The reference file quotes any user, with no approval.
+        places = [self.vault / self._settings.lesson_reference_file]
+        if self._settings.state_dir and _real(self._settings.state_dir) != self.vault:
+            places.append(self._settings.state_dir.absolute())
+        return self._with_targets(places)
+
+    @cached_property
+    def _hidden(self) -> set[tuple[int, int] | None]:
+        """By inode, since a link may lead from a hidden name to a file among the notes."""
+        own = self.vault / OWN_FOLDER
+        places = [
+            *self._hidden_places,
+            *(self.vault / name for name in _names_in(self.vault) if name.startswith(".")),
+            *(own / name for name in _names_in(own)),
+        ]
+        return set(map(_identity, places)) - {None}
+
+    @cached_property
+    def _guarded_places(self) -> list[Path]:
+        settings = self._settings
+        paths = (settings.lesson_rules_file, settings.lesson_skills_folder, *_OBSERVATIONS)
+        return self._with_targets(
+            [self.vault / path for path in (*paths, *_RULE_FILES, *_MARKER_FILES)]
+        )
+
+    def _with_targets(self, places: list[Path]) -> list[Path]:
+        both = {*places, *map(_real, places)}
+        return [place for place in both if place.is_relative_to(self.vault)]
+
+
+def _out_of_reach(path: str) -> InvalidInput:
+    return InvalidInput(
+        f"{path} is out of reach. Stay inside the vault, and out of its private files and of "
+        "anything whose name starts with a dot."
+    )
+
+
+def _is_within(path: Path, places: Iterable[Path]) -> bool:
+    names = [folded(name) for name in path.parts]
+    return any(names[: len(place.parts)] == list(map(folded, place.parts)) for place in places)
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))
+
+
+def _names_in(folder: Path) -> list[str]:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return os.listdir(folder)  # noqa: PTH208 - a Path for each name is slow in a large folder
+    return []
+
+
+def _identity(path: str | Path) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino

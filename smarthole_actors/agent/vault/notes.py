@@ -1,0 +1,105 @@
+"""A note as lines of text, and the changes that `edit_file` makes to them."""
+
+import re
+import stat
+from dataclasses import dataclass
+from pathlib import Path
+
+from smarthole_actors.errors import InvalidInput
+from smarthole_actors.text import counted
+from smarthole_actors.vault.encoding import TextFormat, line_end
+
+SIZE_LIMIT = 16 * 1024 * 1024
+
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
+_LINE_END = re.compile(r"\r?\n")
+
+
+def check_note(path: Path, name: str) -> None:
+    """Refuse what cannot be taken into memory as a note."""
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        raise InvalidInput(f"There is no file {name}. Find it with list_files.") from None
+    if not stat.S_ISREG(status.st_mode):
+        raise InvalidInput(f"{name} is not a file. To look into a folder, use list_files.")
+    check_size(status.st_size, name)
+
+
+def check_size(size: int, name: str) -> None:
+    if size > SIZE_LIMIT:
+        raise InvalidInput(f"{name} is past the limit of {SIZE_LIMIT // 2**20} MiB for a note.")
+
+
+def text_of(content: bytes, name: str) -> str:
+    text = TextFormat.of(content).decode(content)
+    if "\0" in text:
+        raise InvalidInput(f"{name} is not a text file.")
+    return text
+
+
+def lines_of(text: str) -> list[str]:
+    """With their ends. Only a line feed ends a line, as in an editor."""
+    return _LINE.findall(text)
+
+
+def with_line_ends_of(model: str, text: str) -> str:
+    return _LINE_END.sub(line_end(model), text)
+
+
+@dataclass(frozen=True)
+class Replace:
+    old: str
+    new: str
+    everywhere: bool
+
+    def apply(self, text: str) -> tuple[str, str]:
+        """The new text, and what was done."""
+        if not self.old:
+            raise InvalidInput("old_text is empty. To add lines, use insert_after_line.")
+        # The model sees no line ends, so it cannot know which kind the file has.
+        spellings = (with_line_ends_of(text, self.old), self.old, self.old.replace("\n", "\r\n"))
+        old = next((each for each in spellings if each in text), None)
+        if old is None:
+            raise InvalidInput("old_text is not in the file. Copy it without the line numbers.")
+        found = text.count(old)
+        count = found if self.everywhere else 1
+        check_size(len(text) + count * (len(self.new) - len(old)), "The result")
+        changed = text.replace(old, with_line_ends_of(text, self.new), count)
+        return changed, f"Replaced {count} of {counted(found, 'occurrence')}"
+
+
+@dataclass(frozen=True)
+class Insert:
+    after_line: int
+    content: str
+
+    def apply(self, text: str) -> tuple[str, str]:
+        lines, end = lines_of(text), line_end(text)
+        if not 0 <= self.after_line <= len(lines):
+            raise _out_of_range(lines)
+        head, tail = "".join(lines[: self.after_line]), "".join(lines[self.after_line :])
+        added = with_line_ends_of(text, self.content).removesuffix(end)
+        at_open_end = head and not head.endswith("\n")
+        changed = head + end + added if at_open_end else head + added + end + tail
+        return changed, f"Inserted {counted(added.count(end) + 1, 'line')}"
+
+
+@dataclass(frozen=True)
+class Delete:
+    start: int
+    end: int
+
+    def apply(self, text: str) -> tuple[str, str]:
+        lines = lines_of(text)
+        if not 1 <= self.start <= self.end <= len(lines):
+            raise _out_of_range(lines)
+        del lines[self.start - 1 : self.end]
+        return "".join(lines), f"Deleted {counted(self.end - self.start + 1, 'line')}"
+
+
+Edit = Replace | Insert | Delete
+
+
+def _out_of_range(lines: list[str]) -> InvalidInput:
+    return InvalidInput(f"That is out of range: the file has {counted(len(lines), 'line')}.")

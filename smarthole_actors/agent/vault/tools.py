@@ -1,0 +1,176 @@
+"""The vault tools as the model sees them. Each docstring is a tool's description."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import anyio
+from anyio.lowlevel import RunVar
+from pydantic import AfterValidator, BaseModel, Field
+
+from smarthole_actors.agent.recall import get_conversation
+from smarthole_actors.agent.tools import ToolFunction
+from smarthole_actors.agent.vault.fence import Fence
+from smarthole_actors.agent.vault.notes import Delete, Edit, Insert, Replace
+from smarthole_actors.agent.vault.reading import listing, read
+from smarthole_actors.agent.vault.roots import Root, root_of
+from smarthole_actors.agent.vault.searching import search
+from smarthole_actors.agent.vault.writing import Editor
+from smarthole_actors.conversation.turn import Turn
+from smarthole_actors.errors import InvalidInput, InvalidSettings, StorageError
+from smarthole_actors.text import well_formed
+from smarthole_actors.vault.files import Folder
+from smarthole_actors.vault.writer import VaultWriter
+
+THREADS_PER_KIND = 4
+
+Positive = Annotated[int, Field(ge=1)]
+Pattern = Annotated[str, Field(min_length=1, max_length=1_000)]
+Text = Annotated[str, AfterValidator(well_formed)]
+
+# Slow searches must crowd out neither the reading of notes nor the journal's threads.
+_READERS: RunVar[anyio.CapacityLimiter] = RunVar("vault readers")
+_SEARCHERS: RunVar[anyio.CapacityLimiter] = RunVar("vault searchers")
+
+
+class Lines(BaseModel):
+    start: int
+    end: int
+
+
+def vault_tools(root: Root) -> list[ToolFunction]:
+    """Tools for `Agent(tools=)` that read, change and search notes, and recall conversations.
+
+    Args:
+        root: The folder of the vault that a key may work in. In a text such as `"users/{key}"`,
+            each key gets a safe name of its own. `"."` gives every key the whole vault. A
+            function gets the key and returns a folder.
+    """
+    if not callable(root):
+        root_of(root, "key")
+    tools = _Tools(root)
+    return [
+        tools.read_file,
+        tools.write_file,
+        tools.edit_file,
+        tools.move_file,
+        tools.list_files,
+        tools.search_files,
+        get_conversation,
+    ]
+
+
+class _Tools:
+    def __init__(self, root: Root) -> None:
+        self._root = root
+
+    async def read_file(
+        self,
+        turn: Turn,
+        path: str,
+        start_line: Positive | None = None,
+        end_line: Positive | None = None,
+    ) -> str:
+        """Read a note, with numbered lines. A path is like Lists/Shopping.md."""
+        return await self._look(turn, lambda fence: read(fence, path, start_line, end_line))
+
+    async def write_file(self, turn: Turn, path: str, content: Text) -> str:
+        """Create a note and its folders, or replace all of its text."""
+        return await self._change(turn, lambda editor: editor.write(path, content))
+
+    async def edit_file(
+        self,
+        turn: Turn,
+        path: str,
+        old_text: Text | None = None,
+        new_text: Text | None = None,
+        replace_all: bool | None = None,
+        insert_after_line: int | None = None,
+        insert_before_line: int | None = None,
+        content: Text | None = None,
+        delete_lines: Lines | None = None,
+    ) -> str:
+        """Change part of a note, in one of these ways: replace the first old_text by new_text;
+        insert content after a line (0 is the top) or before one; or delete lines."""
+        ways = (old_text, insert_after_line, insert_before_line, delete_lines)
+        edit: Edit
+        if sum(way is not None for way in ways) != 1:
+            raise InvalidInput(
+                "Give exactly one of old_text, insert_after_line, insert_before_line and "
+                "delete_lines."
+            )
+        if old_text is not None and new_text is not None and not content:
+            edit = Replace(old_text, new_text, bool(replace_all))
+        elif insert_after_line is not None and content is not None and not new_text:
+            edit = Insert(insert_after_line, content)
+        elif insert_before_line is not None and content is not None and not new_text:
+            edit = Insert(insert_before_line - 1, content)
+        elif delete_lines is not None and not (content or new_text):
+            edit = Delete(delete_lines.start, delete_lines.end)
+        else:
+            raise InvalidInput("old_text goes with new_text, and an insertion with content.")
+        return await self._change(turn, lambda editor: editor.edit(path, edit))
+
+    async def move_file(self, turn: Turn, source: str, destination: str) -> str:
+        """Move or rename a note or a folder. The destination is its whole new path."""
+        return await self._change(turn, lambda editor: editor.move(source, destination))
+
+    async def list_files(
+        self, turn: Turn, pattern: Pattern = "*", path: str = "", max_results: Positive = 100
+    ) -> str:
+        """List the files and folders in path, newest first. The glob **/*.md looks deeper."""
+        return await self._look(turn, lambda fence: listing(fence, pattern, path, max_results))
+
+    async def search_files(
+        self,
+        turn: Turn,
+        pattern: Pattern,
+        file_pattern: Pattern = "**/*.md",
+        context_lines: Annotated[int, Field(ge=0, le=10)] = 2,
+        max_results: Annotated[int, Field(ge=1, le=100)] = 10,
+    ) -> str:
+        """Find lines that match a regular expression. Begin it with (?i) to ignore letter case."""
+        return await self._look(
+            turn,
+            lambda fence: search(fence, pattern, file_pattern, context_lines, max_results),
+            _SEARCHERS,
+        )
+
+    async def _look(
+        self,
+        turn: Turn,
+        work: Callable[[Fence], str],
+        kind: RunVar[anyio.CapacityLimiter] = _READERS,
+    ) -> str:
+        fenced = self._fenced(turn, work)
+        if turn._services.loop.virtual:  # A virtual clock would race ahead of a thread.
+            return fenced()
+        if kind.get(None) is None:
+            kind.set(anyio.CapacityLimiter(THREADS_PER_KIND))
+        return await anyio.to_thread.run_sync(fenced, abandon_on_cancel=True, limiter=kind.get())
+
+    async def _change(self, turn: Turn, work: Callable[[Editor], str]) -> str:
+        (writer, folder), now = _vault_of(turn), turn._services.now()
+        fenced = self._fenced(turn, lambda fence: work(Editor(fence, folder, now)))
+        return await writer.run(lambda _: fenced())
+
+    def _fenced(self, turn: Turn, work: Callable[[Fence], str]) -> Callable[[], str]:
+        vault, root = _vault_of(turn)[1].root, root_of(self._root, turn.key)
+        settings = turn._services.settings
+
+        def run() -> str:
+            # The model is told what went wrong, but not where on the disk the vault is.
+            try:
+                return work(Fence(vault, root, settings))
+            except OSError as error:
+                raise StorageError(f"That did not work: {error.strerror or error}.") from error
+            except StorageError as error:
+                raise StorageError(str(error).replace(str(vault), "")) from error
+
+        return run
+
+
+def _vault_of(turn: Turn) -> tuple[VaultWriter, Folder]:
+    writer = turn._services.writer
+    if writer is None or not isinstance(writer.files, Folder):
+        raise InvalidSettings("The vault tools need a folder on disk: set Settings(vault=...).")
+    return writer, writer.files

@@ -1,0 +1,111 @@
+"""Changes notes, inside the vault writer. What a change replaces is kept first."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from smarthole_actors.agent.vault.fence import Fence
+from smarthole_actors.agent.vault.notes import (
+    Edit,
+    check_note,
+    check_size,
+    text_of,
+    with_line_ends_of,
+)
+from smarthole_actors.errors import InvalidInput
+from smarthole_actors.text import counted
+from smarthole_actors.vault.encoding import TextFormat
+from smarthole_actors.vault.files import OWN_FOLDER, Files, make_private_folder, rewrite
+
+VERSIONS_FOLDER = f"{OWN_FOLDER}/versions"
+
+
+@dataclass(frozen=True)
+class Editor:
+    fence: Fence
+    files: Files
+    now: datetime
+
+    def write(self, path: str, content: str) -> str:
+        file = self.fence.to_change(path)
+        existed = file.exists()
+        if existed:
+            check_note(file, path)
+        size = self._change(file, lambda old: with_line_ends_of(old, content) if old else content)
+        done = "Replaced" if existed else "Created"
+        return f"{done} {self.fence.name(file)} ({counted(size, 'byte')})."
+
+    def edit(self, path: str, edit: Edit) -> str:
+        file = self.fence.to_change(path)
+        done = ""
+
+        def change(old: str) -> str:
+            nonlocal done
+            new, done = edit.apply(old)
+            return new
+
+        check_note(file, path)
+        self._change(file, change)
+        return f"{done} in {self.fence.name(file)}."
+
+    def move(self, source: str, destination: str) -> str:
+        fence = self.fence
+        old = fence.to_change(source)
+        if not os.path.lexists(old):
+            raise InvalidInput(f"There is no file or folder {source}. Find it with list_files.")
+        new = fence.to_change(destination, renamed_from=old)
+        if new == old:
+            return f"{fence.name(old)} is already there."
+        if os.path.lexists(new) and not _differ_in_case_alone(old, new):
+            raise InvalidInput(f"{destination} exists. Give the whole new path, and a free one.")
+        if new.resolve().is_relative_to(old.resolve()) and not _differ_in_case_alone(old, new):
+            raise InvalidInput(f"{source} cannot be moved into itself.")
+        self._check_contents(old, new)
+        new.parent.mkdir(parents=True, exist_ok=True)
+        old.rename(new)
+        return f"Moved {fence.name(old)} to {fence.name(new)}. Links to it were not changed."
+
+    def _check_contents(self, old: Path, new: Path) -> None:
+        """A folder moves only if each thing in it could."""
+        fence = self.fence
+        for inner in (old, *old.rglob("*")):
+            # A link could come to stand for a guarded place.
+            if inner.is_symlink() or not all(
+                fence.admits(place) and not fence.needs_approval(place)
+                for place in (inner, new / inner.relative_to(old))
+            ):
+                raise InvalidInput(
+                    f"{fence.name(old)} cannot be moved there: that would move a link, a hidden "
+                    "file or one that changes only by approval. Move its notes one by one."
+                )
+
+    def _change(self, file: Path, change: Callable[[str], str]) -> int:
+        """Keeps the file's encoding, and returns its new size."""
+        name, path = self.fence.name(file), self.fence.in_vault(file)
+
+        def change_bytes(before: bytes | None) -> bytes:
+            content = before or b""
+            after = TextFormat.of(content).encode(change(text_of(content, name)))
+            check_size(len(after), name)
+            if before and after != before:
+                self._keep(path, before)
+            return after
+
+        return len(rewrite(self.files, path, change_bytes) or b"")
+
+    def _keep(self, path: str, content: bytes) -> None:
+        versions = self.fence.vault / VERSIONS_FOLDER
+        if not versions.exists():
+            versions.mkdir(mode=0o700)  # The note may have been for its owner's eyes alone.
+            make_private_folder(versions)
+        when = self.now.astimezone()
+        stamp = f"{when:%Y-%m-%d/%H%M%S}-{hashlib.sha256(content).hexdigest()[:8]}"
+        rewrite(self.files, f"{VERSIONS_FOLDER}/{stamp}/{path}", lambda _: content)
+
+
+def _differ_in_case_alone(old: Path, new: Path) -> bool:
+    """True only on a disk that ignores letter case, where `new` seems to exist already."""
+    return new.exists() and new.samefile(old) and new not in new.parent.iterdir()
