@@ -9,13 +9,17 @@ from contextlib import suppress
 from pathlib import Path
 
 
-def read(path: Path) -> bytes | None:
-    """The content of a regular file, or `None` if it is not found."""
+def read(path: Path, limit: int | None = None) -> bytes | None:
+    """The content of a regular file, up to `limit` bytes, or `None` if it is not found."""
     try:
         # Reading a pipe would hang, and a device must never be replaced.
-        if not stat.S_ISREG(path.stat().st_mode):
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
             raise OSError(errno.EINVAL, "It is not a regular file")
-        return path.read_bytes()
+        if limit is None or status.st_size <= limit:
+            return path.read_bytes()
+        with path.open("rb") as file:
+            return file.read(limit)
     except FileNotFoundError:
         return None
 

@@ -124,6 +124,17 @@ class Folder:
         with _explained("read", file):
             return disk.read(file)
 
+    def read_start(self, path: str, limit: int) -> bytes | None:
+        """As `read`, but no more than `limit` bytes."""
+        file = self.root / _inside_vault(path)
+        with _explained("read", file):
+            return disk.read(file, limit)
+
+    def is_folder(self, path: str) -> bool:
+        directory = self.root / _inside_vault(path)
+        with _explained("list", directory):
+            return directory.is_dir()
+
     def names(self, folder: str) -> list[str]:
         directory = self.root / _inside_vault(folder)
         with _explained("list", directory):
