@@ -1,0 +1,110 @@
+"""The period's weightiest decisions and finished tasks, each in one line."""
+
+import re
+from collections.abc import Iterable
+from datetime import date
+from typing import NamedTuple
+
+from smarthole_actors.reflection.weekly.markup import gist, plain
+from smarthole_actors.reflection.weekly.notes import Notes
+from smarthole_actors.reflection.weekly.outline import Section, outline, title_of
+from smarthole_actors.reflection.weekly.survey import Decision
+
+MAX_ENTRIES = 7
+
+_DECISION = (
+    r"(?:d[eé]cisi[oó]n(?:s|es|e|i)?|decided|decis(?:ão|ões)|entscheidung(?:en)?|beschluss|besluit"
+    r"|beslut(?:ning)?|decyzja|rozhodnutí|päätös|karar|keputusan|quyết định|решени[ея]|рішення"
+    r"|απόφαση|القرار|قرار|החלטה|निर्णय|การตัดสินใจ|(?:意思)?[決决][定策](?:事項|事项|内容)?"
+    r"|결정(?: ?사항)?)"
+)
+_NUMBERING = r"[\W\d]*(?:(?:the|our|final|key|what we) +|最終|最终|최종 ?)*"
+_NOT_YET = (
+    r"criteri|driver|factor|context|background|option|maker|matrix|process|pending|open|needed"
+    r"|before|to be|to make|基準|基准|背景"
+)
+# From the surest to the least sure.
+_DECISION_HEADINGS = [
+    re.compile(rf"{_NUMBERING}{_DECISION}(?: outcome| made)?[\W\d]*(?:\(.*\))?$"),
+    re.compile(rf"{_NUMBERING}{_DECISION}[ \d]*[:—\u2013] *(?P<stated>\S)"),
+    re.compile(rf"(?!.*(?:{_NOT_YET})).*(?<![a-z]){_DECISION}(?![a-z])"),
+    re.compile(
+        rf"{_NUMBERING}(?:conclusi[oó]n|verdict|resolution|outcome|chosen|fazit|結論|结论|결론)"
+    ),
+]
+_GOAL = re.compile(
+    rf"{_NUMBERING}(?:goals?|objectives?|ziel|objectif|objetivo|цель|目[標标的]|ゴール|목표)\W*$"
+)
+_CHECKBOX = re.compile(r"^\[[ xX]\] +|^\[![\w-]+\][-+]? *")
+
+
+class DigestEntry(NamedTuple):
+    day: date
+    kind: str
+    summary: str
+    name: str
+    path: str
+
+
+def digest(notes: Notes, decisions: Iterable[Decision]) -> list[DigestEntry]:
+    """By score, then by weight, then the newest first. It blocks."""
+
+    def rank(each: Decision) -> tuple[int, int, int, str]:
+        return -each.weight * each.mentions, -each.weight, -each.day.toordinal(), each.path
+
+    entries = []
+    for decision in sorted(decisions, key=rank)[:MAX_ENTRIES]:
+        if (note := notes.read(decision.path)) is None:
+            continue
+        sections = outline(note.body)
+        name = title_of(decision.path, note, sections)
+        summary = _goal(name, sections) if decision.kind == "task" else _decision(sections)
+        entries.append(
+            DigestEntry(decision.day, decision.kind, summary or name, name, decision.path)
+        )
+    return entries
+
+
+def _decision(sections: list[Section]) -> str:
+    below_title = [index for index, section in enumerate(sections) if section.level > 1]
+    for pattern in _DECISION_HEADINGS:
+        for index in below_title:
+            heading = sections[index].heading
+            if found := pattern.match(gist(heading[:200])):
+                stated = heading if found.groupdict().get("stated") else ""
+                if words := _joined([stated, _lead(sections, index)]):
+                    return words
+    first = [index for index in below_title if sections[index].level == 2]
+    leads = (_lead(sections, index) for index in [*first[:1], *range(len(sections))])
+    return next(filter(None, leads), "")
+
+
+def _goal(name: str, sections: list[Section]) -> str:
+    for section in sections:
+        if section.level > 1 and section.blocks and _GOAL.match(gist(section.heading[:200])):
+            first_line = section.blocks[0][0].partition("\n")[0]
+            return f"{name} — {_words(first_line)}"
+    return name
+
+
+def _lead(sections: list[Section], index: int) -> str:
+    """A section's first paragraph or list; that of its first subsection if it has none."""
+    section = sections[index]
+    if not section.blocks:
+        has_subsection = index + 1 < len(sections) and sections[index + 1].level > section.level > 1
+        if not has_subsection:
+            return ""
+        return _joined([sections[index + 1].heading, _lead(sections, index + 1)])
+    first, *rest = (_joined(map(_words, block[:20])) for block in section.blocks[:2])
+    return " ".join([first, *rest]) if first.endswith((":", "\uff1a")) or not first else first
+
+
+def _words(markdown: str) -> str:
+    return plain(_CHECKBOX.sub("", markdown[:2_000]))
+
+
+def _joined(parts: Iterable[str]) -> str:
+    line = ""
+    for part in filter(None, parts):
+        line += part if not line else f" {part}" if line[-1] in ".!?:;。" else f"; {part}"
+    return line

@@ -1,0 +1,108 @@
+"""The two lists in `knowledge/self/` that reviews add to. The owner's other lines are kept."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from datetime import date, timedelta
+
+from smarthole_actors.reflection.weekly.dates import read_day
+from smarthole_actors.reflection.weekly.markup import gist, linked_paths, plain
+from smarthole_actors.reflection.weekly.period import Period
+from smarthole_actors.reflection.weekly.report import Candidate
+from smarthole_actors.vault.encoding import TextFormat, line_end
+from smarthole_actors.vault.files import Files, rewrite
+
+DECISIONS = "knowledge/self/decisions.md"
+OBSERVATIONS = "knowledge/self/observations.md"
+WINDOW = timedelta(days=90)
+
+# A line with the indented ones below it.
+_BLOCK = re.compile(r"(?!\Z)[^\n]*\n?(?:[ \t]+\S[^\n]*\n?)*")
+_ENTRY = re.compile(r"[-*+] +(?P<day>\d[\d./-]{7,9}): +(?P<rest>.*)", re.DOTALL)
+_SOURCE = re.compile(r".*\(source +(\[.*)", re.DOTALL)
+_OBSERVATION = re.compile(r"(?P<text>.*)\(sources?:\s*(?P<sources>\[.*)", re.DOTALL)
+
+
+def add_decisions(
+    files: Files, period: Period, digest: Sequence[str], today: date, *, is_latest: bool
+) -> None:
+    """Drop what has left the window, and add the digest's lines whose source is new.
+
+    The latest review's own decisions are listed however old they are.
+    """
+    own = {_source(line) for line in digest} if is_latest else set()
+
+    def is_wanted(block: str) -> bool:
+        entry = _ENTRY.match(block)
+        day = read_day(entry["day"]) if entry else None
+        return day is None or today - day <= WINDOW or _source(block) in own
+
+    def edit(blocks: list[str]) -> tuple[list[str], list[str]]:
+        kept = list(filter(is_wanted, blocks))
+        known = set(map(_source, kept))
+        lines = {_source(line): f"- {line} [retrospective: {period.id}]" for line in digest}
+        return kept, [line for key, line in lines.items() if key not in known and is_wanted(line)]
+
+    _change(files, DECISIONS, "Decisions", edit)
+
+
+def add_observations(
+    files: Files, period: Period, approved: Sequence[Candidate], today: date
+) -> int:
+    """Add those that are not there yet, and return how many that was."""
+    added: list[str] = []
+
+    def edit(blocks: list[str]) -> tuple[list[str], list[str]]:
+        known = set(_observations(blocks))
+        added.clear()
+        for _, _, text, sources in approved:
+            if (key := _key(text, sources)) not in known:
+                known.add(key)
+                added.append(f"- {today}: {text} (sources: {sources}, retrospective: {period.id})")
+        return blocks, added
+
+    _change(files, OBSERVATIONS, "Observations", edit)
+    return len(added)
+
+
+def unlisted(files: Files, candidates: Sequence[Candidate]) -> list[Candidate]:
+    """The candidates whose text is not among the observations."""
+    content = files.read(OBSERVATIONS) or b""
+    blocks = _BLOCK.findall(TextFormat.of(content).decode(content))
+    texts = {text for text, _ in _observations(blocks)}
+    return [each for each in candidates if each.gist not in texts]
+
+
+def _source(entry: str) -> str | None:
+    found = _SOURCE.match(entry)
+    return next(map(gist, linked_paths(found[1])), None) if found else None
+
+
+def _key(text: str, sources: str) -> tuple[str, frozenset[str]]:
+    return gist(plain(text)), frozenset(map(gist, linked_paths(sources)))
+
+
+def _observations(blocks: list[str]) -> Iterable[tuple[str, frozenset[str]]]:
+    for entry in filter(None, map(_ENTRY.match, blocks)):
+        if found := _OBSERVATION.match(entry["rest"]):
+            yield _key(found["text"], found["sources"])
+
+
+def _change(
+    files: Files, path: str, title: str, edit: Callable[[list[str]], tuple[list[str], list[str]]]
+) -> None:
+    """`edit` gets the file's blocks, and returns those to keep and the lines to add."""
+
+    def change(content: bytes | None) -> bytes | None:
+        saved_as = TextFormat.of(content or b"")
+        before = saved_as.decode(content or b"")
+        kept, added = edit(_BLOCK.findall(before))
+        text, end = "".join(kept), line_end(before)
+        if added:
+            if not text.strip():
+                text, kept = f"# {title}{end}", ["#"]
+            text += "" if text.endswith("\n") else end
+            text += "" if not kept[-1].strip() or _ENTRY.match(kept[-1]) else end
+            text += "".join(line + end for line in added)
+        return None if text == before else saved_as.encode(text)
+
+    rewrite(files, path, change)

@@ -1,0 +1,161 @@
+"""The second batch: what the journal shows about its author."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from pydantic import BaseModel
+
+from smarthole_actors.reflection.weekly import budget
+from smarthole_actors.reflection.weekly.budget import Allowance, Document, packed
+from smarthole_actors.reflection.weekly.markup import gist
+from smarthole_actors.reflection.weekly.notes import Notes
+from smarthole_actors.reflection.weekly.panel import Findings, Panel, at_most, for_each, path_key
+from smarthole_actors.reflection.weekly.results import Warnings
+from smarthole_actors.reflection.weekly.survey import JOURNAL, Dated, Survey
+
+MAX_CANDIDATES = 10
+
+# A candidate with one source has not been seen to recur. Such ones only fill a short list.
+_SHORT_LIST = 5
+_LINES_OF_A_DECISION = 100
+_TOKENS_PER_CANDIDATE = 130
+_TASK = (
+    "You get some of a person's journal entries and decisions from {start} to {end}, and what they "
+    "approved in their last review. Give up to {most} observations on how this person thinks or "
+    "works, such as may recur and can be checked in the notes. Each has at most two sentences and "
+    "35 words, with no first person, advice or diagnosis, and as sources the paths of the notes "
+    "that show it. confidence is high for three or more sources, medium for two, and low for one. "
+    "If the notes show nothing, give none."
+)
+_MERGE_TASK = (
+    "You get numbered observations about one person. Give the groups of those that say the same "
+    "thing, in whatever words. Each group lists its members' numbers, the best worded first. "
+    "Leave out an observation that stands alone."
+)
+
+
+class ExtractedObservation(BaseModel):
+    observation: str
+    sources: list[str]
+    confidence: Literal["high", "medium", "low"] = "low"
+
+
+class ObservationExtraction(BaseModel):
+    candidates: list[ExtractedObservation]
+
+
+class ObservationGroup(BaseModel):
+    members: list[int]
+
+
+class ObservationGroups(BaseModel):
+    groups: list[ObservationGroup]
+
+
+class Observation(NamedTuple):
+    """`sources` are notes that exist."""
+
+    text: str
+    sources: tuple[str, ...]
+
+
+async def observe(
+    panel: Panel,
+    survey: Survey,
+    actors: int,
+    allowed: Allowance,
+    approved_before: Sequence[str],
+    ticked: Sequence[str],
+) -> Findings[Observation]:
+    """`approved_before` is from the last period's report, and `ticked` from this one's."""
+    decisions = [Dated(each.day, each.path) for each in survey.decisions if each.kind == "decision"]
+    inputs = sorted([*survey.journal, *decisions])
+    earlier = packed(({"text": text} for text in approved_before), allowed.room // 5)
+    most = max(1, min(MAX_CANDIDATES, allowed.answer_tokens // _TOKENS_PER_CANDIDATE))
+    task = _TASK.format(start=survey.period.start, end=survey.period.end, most=most)
+
+    async def extract(number: int, share: list[Dated]) -> Findings[Observation]:
+        documents = _documents(panel.notes, share)
+        room = allowed.room - budget.size(earlier)
+        shown = await panel.blocking(functools.partial(packed, documents, room))
+        if not shown:
+            return Findings(left_out=len(share))
+        material = {"notes": shown, "approved": [each["text"] for each in earlier]}
+        answer = await panel.ask(f"observations {number}", task, material, ObservationExtraction)
+        candidates = _checked(answer, shown, panel.notes.warn) if answer else []
+        return Findings(candidates, int(answer is None), len(share) - len(shown))
+
+    # Dealt out in turn, so that each actor sees the whole period, and a habit recur in it.
+    shares = [inputs[first::actors] for first in range(min(actors, len(inputs)))]
+    found = await for_each(shares, extract)
+    merged = await _merge(panel, [item for each in found for item in each.items], ticked)
+    return Findings(
+        _best(merged.items, ticked),
+        sum(each.failed for each in found) + merged.failed,
+        sum(each.left_out for each in found),
+    )
+
+
+def _documents(notes: Notes, share: list[Dated]) -> Iterable[Document]:
+    """The journal before the decisions, and the newest first."""
+    for day, path in sorted(share, key=lambda n: (n.path.startswith(JOURNAL), n), reverse=True):
+        text = notes.body(path)
+        if not path.startswith(JOURNAL):
+            text = "\n".join(text.split("\n")[:_LINES_OF_A_DECISION])
+        yield {"path": path, "date": str(day), "text": text}
+
+
+def _checked(
+    answer: ObservationExtraction, shown: list[Document], warn: Warnings
+) -> list[Observation]:
+    """Keeps the sources that the actor was shown, and the candidates that have one."""
+    paths = [document["path"] for document in shown]
+    by_key = {path_key(path).replace("/_organized/", "/"): path for path in paths}
+    by_key |= {path_key(path).rpartition("/")[2]: path for path in paths}
+    by_key |= {path_key(path): path for path in paths}
+    observations = []
+    for candidate in answer.candidates:
+        sources = {by_key[key] for key in map(path_key, candidate.sources) if key in by_key}
+        if not sources:
+            warn("Some observations were dropped: the model cited no note that it had read.")
+        elif text := at_most(35, candidate.observation):
+            observations.append(Observation(text, tuple(sorted(sources))))
+    return observations[:MAX_CANDIDATES]
+
+
+async def _merge(
+    panel: Panel, candidates: list[Observation], ticked: Sequence[str]
+) -> Findings[Observation]:
+    """Joins those that mean the same. A ticked one lends its words, and so keeps its tick."""
+    by_gist = {gist(text): Observation(text, ()) for text in ticked}
+    ticks = len(by_gist)
+    for candidate in sorted(candidates, key=lambda each: -len(each.sources)):
+        key = gist(candidate.text)
+        by_gist[key] = _joined([by_gist.get(key, candidate), candidate])
+    numbered = dict(enumerate(by_gist.values(), 1))
+    if not candidates or len(numbered) < 2:
+        return Findings([each for each in numbered.values() if each.sources])
+
+    room = Allowance.of(budget.OBSERVATION_MERGE_TOKENS, panel.settings).room
+    listed = packed(({"number": str(n), "text": each.text} for n, each in numbered.items()), room)
+    answer = await panel.ask("observation groups", _MERGE_TASK, listed, ObservationGroups)
+    merged = []
+    for group in answer.groups if answer else ():
+        members = [n for n in dict.fromkeys(group.members) if n in numbered and n <= len(listed)]
+        members.sort(key=lambda number: number > ticks)
+        if members:
+            merged.append(_joined([numbered.pop(number) for number in members]))
+    everything = [*merged, *numbered.values()]
+    return Findings([each for each in everything if each.sources], int(answer is None))
+
+
+def _joined(same: list[Observation]) -> Observation:
+    sources = {source for observation in same for source in observation.sources}
+    return Observation(same[0].text, tuple(sorted(sources)))
+
+
+def _best(observations: Sequence[Observation], ticked: Sequence[str]) -> list[Observation]:
+    ranked = sorted(observations, key=lambda each: (each.text not in ticked, -len(each.sources)))
+    sure = sum(each.text in ticked or len(each.sources) > 1 for each in ranked)
+    return ranked[: min(MAX_CANDIDATES, max(sure, _SHORT_LIST))]

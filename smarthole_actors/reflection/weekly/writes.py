@@ -1,0 +1,104 @@
+"""Everything that the review changes. Each function is one piece of work for the vault writer."""
+
+from datetime import datetime
+
+from smarthole_actors.errors import InvalidInput
+from smarthole_actors.reflection.weekly import ledgers
+from smarthole_actors.reflection.weekly.markup import link, plain
+from smarthole_actors.reflection.weekly.period import Period
+from smarthole_actors.reflection.weekly.rendering import Contents
+from smarthole_actors.reflection.weekly.report import Report
+from smarthole_actors.reflection.weekly.report_file import report_file
+from smarthole_actors.reflection.weekly.results import Warnings
+from smarthole_actors.reflection.weekly.state import STATE, State, as_count, change_state
+from smarthole_actors.vault.files import STATE_FOLDER, Files, rewrite
+
+
+def save_review(
+    files: Files, contents: Contents, now: datetime, warn: Warnings, *, rerun: bool
+) -> tuple[Report, bool]:
+    """The report, and whether it is ours: another process may have been quicker."""
+    period = contents.period
+    if not rerun and (existing := mend_review(files, period, now, warn)):
+        return existing, False
+    # The marker holds this run's number, so that mending counts the run once.
+    number = str(State.read(files).run_count + 1).encode()
+    rewrite(files, _marker(period), lambda _: number)
+    content = rewrite(files, period.path, lambda old: report_file(files, contents, old, now, warn))
+    report = Report(content or b"")
+    _record(files, period, report, now, warn, int(number))
+    return report, True
+
+
+def mend_review(files: Files, period: Period, now: datetime, warn: Warnings) -> Report | None:
+    """The period's report if there is one, after any writes that were to follow it."""
+    if (content := files.read(period.path)) is None:
+        return None
+    report, state, marker = Report(content), State.read(files), files.read(_marker(period))
+    if marker is not None:
+        _record(files, period, report, now, warn, as_count(marker.decode(errors="replace")))
+    elif state.last_period < period.id:
+        _record(files, period, report, now, warn, state.run_count + 1)
+    elif files.read(ledgers.DECISIONS) is None:
+        _add_decisions(files, period, report, now)
+    return report
+
+
+def finalize_review(files: Files, period: Period, now: datetime, warn: Warnings) -> int:
+    """Observations, then ticks, then state: whichever is cut off, the next try finishes it."""
+    if (report := mend_review(files, period, now, warn)) is None:
+        raise InvalidInput(f"There is no report {period.path} to finalize. Run the review first.")
+    if period.id in State.read(files).periods("pending_finalize"):
+        finalized = [each for each in report.candidates() if each.mark == "X"]
+        for candidate in ledgers.unlisted(files, finalized):
+            warn(
+                f"{plain(candidate.text)!r} is marked [X], which means already finalized, but is "
+                f"not in {ledgers.OBSERVATIONS}. To add it, mark it [x] and finalize again."
+            )
+    added = 0
+
+    def approve(content: bytes | None) -> bytes | None:
+        nonlocal added
+        report = Report(content or b"")
+        # A line that the owner wrote without sources has the report for one.
+        approved = [
+            each._replace(sources=each.sources or link(period.id, period.path))
+            for each in report.candidates()
+            if each.mark == "x"
+        ]
+        if not approved:
+            return None
+        added += ledgers.add_observations(files, period, approved, now.date())
+        return report.with_finalized(approved)
+
+    rewrite(files, period.path, approve)
+    change_state(files, warn, lambda state: state.record_finalized(period))
+    return added
+
+
+def count_nudge(files: Files, week: Period, now: datetime, warn: Warnings) -> bool:
+    """Whether a reminder is due. A week that has a report is never nudged or skipped."""
+    if State.parse(files.read(STATE)) is None:
+        warn(f"{STATE} is no JSON object, so there is no reminder. The next review replaces it.")
+        return False
+    due = [False]
+    if files.read(week.path) is None:
+        change_state(files, warn, lambda state: due.append(state.record_nudge(week, now)))
+    return due[-1]
+
+
+def _marker(period: Period) -> str:
+    return f"{STATE_FOLDER}/{period.id}.unfinished"
+
+
+def _record(
+    files: Files, period: Period, report: Report, now: datetime, warn: Warnings, number: int
+) -> None:
+    _add_decisions(files, period, report, now)
+    change_state(files, warn, lambda state: state.record_run(period, now, number))
+    files.delete(_marker(period))
+
+
+def _add_decisions(files: Files, period: Period, report: Report, now: datetime) -> None:
+    is_latest = State.read(files).last_period <= period.id
+    ledgers.add_decisions(files, period, report.decisions(), now.date(), is_latest=is_latest)
