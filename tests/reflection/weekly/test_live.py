@@ -1,0 +1,56 @@
+"""A review with a real model. It proves the wire and the schemas, not the quality of the prose."""
+
+import os
+import re
+
+import anyio
+import pytest
+
+from smarthole_actors.llm import OpenAIModel
+from tests.reflection.weekly.vaults import HEADINGS, WEEK, Reader, kind_of
+
+pytestmark = [pytest.mark.live, pytest.mark.timeout(300)]
+
+# A tiny model rambles and miscopies paths. Any other warning is a fault of ours.
+ITS_OWN_FAULT = re.compile("ran out of tokens|were dropped")
+ANSWER_TOKENS = 150
+
+
+def test_a_real_model_completes_a_review(vault):
+    vault.workspace("billing", "We chose Postgres as the database.")
+    vault.journal("2026-01-13-090000", "I went for a walk before deciding, as usual.")
+    url = os.environ["SMARTHOLE_LIVE_URL"]
+    vault.settings = vault.settings.replace(
+        model="openai:local", base_url=url, max_output_tokens=ANSWER_TOKENS
+    )
+    result = anyio.run(vault.review, backend="trio")
+
+    assert [each for each in result.warnings if not ITS_OWN_FAULT.search(each)] == []
+    assert re.findall("^## (.*)", vault.read(), re.MULTILINE) == HEADINGS
+    assert "needs a model" not in vault.read()
+    assert all((vault.root / path).is_file() for _, path in vault.links())
+    assert vault.state()["last_period"] == WEEK
+
+
+def test_a_real_model_groups_what_was_extracted(vault):
+    class Grouping:
+        def __init__(self, client):
+            url = os.environ["SMARTHOLE_LIVE_URL"]
+            self.real = OpenAIModel(client, "local", base_url=url, max_output_tokens=ANSWER_TOKENS)
+
+        async def complete(self, request, on_text=None):
+            if not kind_of(request.output_schema).endswith("groups"):
+                return await Reader().complete(request)
+            answers.append(await self.real.complete(request))
+            return answers[-1]
+
+    vault.workspace("billing", "theme: Database = Use Postgres.")
+    vault.workspace("search", "theme: Storage = Use SQLite.")
+    vault.journal("2026-01-13-090000", "habit: Walks to think.\nhabit: Thinks on walks.")
+    answers = []
+    result = anyio.run(lambda: vault.review(model=Grouping))
+
+    assert [each for each in result.warnings if not ITS_OWN_FAULT.search(each)] == []
+    assert [bool(re.match(r'\s*\{\s*"groups"', each.text)) for each in answers] == [True, True]
+    assert result.observations in (1, 2)
+    assert all((vault.root / path).is_file() for _, path in vault.links())
