@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from datetime import date, timedelta
 
 from smarthole_actors.reflection.weekly.dates import read_day
-from smarthole_actors.reflection.weekly.markup import gist, linked_paths, plain
+from smarthole_actors.reflection.weekly.markup import gist, lines_of, linked_paths, plain
 from smarthole_actors.reflection.weekly.period import Period
 from smarthole_actors.reflection.weekly.report import Candidate
 from smarthole_actors.vault.encoding import TextFormat, line_end
@@ -15,10 +15,8 @@ DECISIONS = "knowledge/self/decisions.md"
 OBSERVATIONS = "knowledge/self/observations.md"
 WINDOW = timedelta(days=90)
 
-# A line with the indented ones below it.
-_BLOCK = re.compile(r"(?!\Z)[^\n]*\n?(?:[ \t]+\S[^\n]*\n?)*")
-_ENTRY = re.compile(r"[-*+] +(?P<day>\d[\d./-]{7,9}): +(?P<rest>.*)", re.DOTALL)
-_SOURCE = re.compile(r".*\(source +(\[.*)", re.DOTALL)
+_ENTRY = re.compile(r"[-*+]\s+(?P<day>\d[\d./-]{7,9}):\s+(?P<rest>.*)", re.DOTALL)
+_SOURCE = re.compile(r".*\(source\s+(\[.*)", re.DOTALL)
 _OBSERVATION = re.compile(r"(?P<text>.*)\(sources?:\s*(?P<sources>\[.*)", re.DOTALL)
 
 
@@ -67,9 +65,20 @@ def add_observations(
 def unlisted(files: Files, candidates: Sequence[Candidate]) -> list[Candidate]:
     """The candidates whose text is not among the observations."""
     content = files.read(OBSERVATIONS) or b""
-    blocks = _BLOCK.findall(TextFormat.of(content).decode(content))
+    blocks = _blocks(TextFormat.of(content).decode(content))
     texts = {text for text, _ in _observations(blocks)}
     return [each for each in candidates if each.gist not in texts]
+
+
+def _blocks(text: str) -> list[str]:
+    """Each line, joined with the indented ones below it."""
+    blocks: list[list[str]] = []
+    for line in lines_of(text):
+        if blocks and line[0].isspace() and line.strip():
+            blocks[-1].append(line)
+        else:
+            blocks.append([line])
+    return list(map("".join, blocks))
 
 
 def _source(entry: str) -> str | None:
@@ -95,12 +104,12 @@ def _change(
     def change(content: bytes | None) -> bytes | None:
         saved_as = TextFormat.of(content or b"")
         before = saved_as.decode(content or b"")
-        kept, added = edit(_BLOCK.findall(before))
+        kept, added = edit(_blocks(before))
         text, end = "".join(kept), line_end(before)
         if added:
             if not text.strip():
                 text, kept = f"# {title}{end}", ["#"]
-            text += "" if text.endswith("\n") else end
+            text += "" if text.endswith(("\n", "\r")) else end
             text += "" if not kept[-1].strip() or _ENTRY.match(kept[-1]) else end
             text += "".join(line + end for line in added)
         return None if text == before else saved_as.encode(text)

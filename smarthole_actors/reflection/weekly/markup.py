@@ -19,6 +19,8 @@ _TO_ROOT = "../../"
 _TARGET = re.compile(r"\\.|\]\((?:<([^<>]*)>|((?:[^()]|\([^()]*\))*+))\)")
 _UNSAFE_IN_TARGET = re.compile(r"[^\w/.~-]")
 _OPENS_A_BLOCK = re.compile(r"^(?:\d+(?=[.)])|(?=[-+>#=|:]))")
+_NO_BREAK_SPACE = re.compile("[\xa0\u202f]")
+_LINE = re.compile(r"(?!\Z)[^\r\n]*(?:\r\n?|\n)?")
 _INLINE = MarkdownIt().enable("strikethrough")
 
 
@@ -55,6 +57,16 @@ def plain(markdown: str) -> str:
     """What a line of Markdown says, without its markup."""
     (line,) = _INLINE.parseInline(markdown)
     return " ".join("".join(map(_shown, line.children or ())).split())
+
+
+def spaced(typed: str) -> str:
+    """With plain spaces for no-break ones, which pasted text has even behind a `#` or a `-`."""
+    return _NO_BREAK_SPACE.sub(" ", typed)
+
+
+def lines_of(typed: str) -> list[str]:
+    """Each with its own line end, so that joining them gives the text back."""
+    return _LINE.findall(typed)
 
 
 def gist(words: str) -> str:

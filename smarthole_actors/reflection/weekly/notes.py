@@ -5,6 +5,7 @@ from datetime import date
 
 from smarthole_actors.errors import InvalidInput, StorageError
 from smarthole_actors.reflection.weekly.dates import read_day
+from smarthole_actors.reflection.weekly.markup import spaced
 from smarthole_actors.reflection.weekly.results import Warnings
 from smarthole_actors.text import well_formed
 from smarthole_actors.vault.encoding import TextFormat
@@ -72,7 +73,7 @@ class Notes:
             self.warn(f"Only the first {NOTE_BYTES:,} bytes of {path} were read.")
         elif mended != text or "\0" in text:
             self.warn(f"{path} is not UTF-8, so some of its letters were misread. Save it again.")
-        return mended
+        return spaced(mended)
 
 
 def mentions(note: Note) -> list[str]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from smarthole_actors.reflection.weekly.markup import gist, linked_paths, plain
+from smarthole_actors.reflection.weekly.markup import gist, lines_of, linked_paths, plain, spaced
 from smarthole_actors.reflection.weekly.results import Contradiction
 from smarthole_actors.vault.encoding import TextFormat
 
@@ -39,9 +39,8 @@ class Candidate(NamedTuple):
 class Report:
     def __init__(self, content: bytes) -> None:
         self._saved_as = TextFormat.of(content)
-        self._lines = re.findall(
-            r"[^\r\n]+(?:\r\n|\r|\n)?|\r\n|\r|\n", self._saved_as.decode(content)
-        )
+        self._typed = lines_of(self._saved_as.decode(content))
+        self._lines = list(map(spaced, self._typed))
 
     @property
     def is_partial(self) -> bool:
@@ -78,7 +77,7 @@ class Report:
 
     def with_finalized(self, candidates: Iterable[Candidate]) -> bytes:
         """The file with these ticks in upper case, and every other byte as it was."""
-        lines = self._lines.copy()
+        lines = self._typed.copy()
         for candidate in candidates:
             lines[candidate.line] = lines[candidate.line].replace("x", "X", 1)
         return self._saved_as.encode("".join(lines))

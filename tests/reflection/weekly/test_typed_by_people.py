@@ -25,6 +25,7 @@ RESPELLINGS = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
     "crlf": lambda text: text.replace("\n", "\r\n"),
+    "no-break spaces": lambda text: text.replace(" ", "\xa0"),
     "quoted": lambda text: re.sub(r"(created|status|type): (.*)", r'\1: "\2"', text),
     "seconds": lambda text: re.sub(DATE, r"\1\2-\3-\4 23:59:59 -11:00", text),
     "utc": lambda text: re.sub(DATE, r"\1\2-\3-\4T00:00:00Z", text),

@@ -131,6 +131,24 @@ async def test_decisions_keep_ninety_days_and_the_owners_own_text(vault):
     assert vault.read(DECISIONS) == expected.replace("\n", "\r\n")
 
 
+@pytest.mark.parametrize(("usual", "other"), [(" ", "\xa0"), ("\n", "\r")])
+@virtual_time
+async def test_files_with_other_spaces_or_line_ends_are_read_alike(vault, usual, other):
+    model = plant(vault)
+    await vault.review(model=model)
+    vault.replace("[ ] Works", "[x] Works")
+    vault.replace(usual, other)
+    decisions = vault.read(DECISIONS).replace(usual, other)
+    vault.write(DECISIONS, "- 2020-01-01: Old.\n".replace(usual, other) + decisions)
+    assert await vault.finalize() == 1
+    vault.replace(usual, other, OBSERVATIONS)
+    vault.replace("[X]", "[x]")
+    assert await vault.finalize() == 0
+    await vault.review(model=model, rerun=True)
+    assert "- [X] Works" in vault.read()
+    assert vault.read(DECISIONS) == decisions
+
+
 @virtual_time
 async def test_only_the_latest_review_lists_decisions_from_before_the_window(vault):
     vault.decision("w/001-d")
