@@ -1,15 +1,18 @@
 import json
+import os
 import queue
 import re
+import signal
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 
-from tests.hosts import entry_ids
+from tests.hosts import entry_ids, retrospections
+from tests.llm.fake_server import Say, fake_server
 from tests.support import ROOT
 
 EXAMPLES = ROOT / "docs" / "examples"
@@ -63,3 +66,59 @@ def test_the_webhook_bot_answers_once_across_an_outage_and_a_kill(tmp_path):
     with platform(200) as (url, posts), bot_until_killed(tmp_path, url) as post:
         assert (post(**first), post(**{**first, "id": "2", "text": "two"})) == (202, 202)
         assert [posts.get()["text"] for _ in range(2)] == ["ann said: one", "ann said: two"]
+
+
+@contextmanager
+def fastapi_host(vault):
+    """Yields a signed-in client for Ann and one for Bob. It is stopped as a deployment would."""
+    command = [sys.executable, EXAMPLES / "fastapi_host.py", vault, "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as host, ExitStack() as stack:
+        stack.callback(host.kill)
+        clients = []
+        for _ in range(2):
+            client = stack.enter_context(httpx.Client(trust_env=False, timeout=60))
+            link = host.stdout.readline().split()[1]
+            client.base_url = client.get(link, follow_redirects=True).url.join("api/")
+            clients.append(client)
+        yield clients
+        with clients[0].stream("GET", "chats/ann/events"):
+            host.send_signal(signal.SIGTERM)
+            host.wait()
+
+
+def test_the_fastapi_host(with_vault):
+    with fastapi_host(with_vault().vault) as (ann, bob):
+        change = {"enable_conversation_retrospection": True}
+        assert bob.patch("settings", json=change).status_code == 403
+        assert ann.patch("settings", json=change).status_code == 200
+        assert bob.get("chats/ann/conversations").status_code == 403
+    with fastapi_host(with_vault().vault) as (_, bob):
+        reply = bob.post("chats/lobby/messages?reply=true", json={"text": "Hi"})
+        assert reply.json()["text"] == "bob said: Hi"
+        bob.post("chats/lobby/end")
+        bob.cookies.clear()
+        assert bob.get("session").status_code == 401
+    assert len(entry_ids(with_vault())) == 1
+
+
+def test_the_pydantic_ai_responder(with_vault):
+    script = [
+        Say(calls=[("in_stock", {"item": "teas"})]),
+        Say(calls=[("in_stock", {"item": "tea"})]),
+        "We have twelve.",
+        Say(calls=[("end_conversation", {})]),
+        "Come again.",
+    ]
+    example = EXAMPLES / "pydantic_ai_responder.py"
+    with fake_server(*script) as server:
+        variables = {"OPENAI_BASE_URL": server.base_url("openai"), "OPENAI_API_KEY": "any"}
+        output = subprocess.check_output(
+            [sys.executable, example, with_vault().vault, "openai-chat:any"],
+            input="Any tea?\nBye\n",
+            env={**os.environ, **variables, "NO_PROXY": "127.0.0.1"},
+            text=True,
+        )
+    assert output == "We have twelve.\nCome again.\n"
+    history = [message["content"] for message in server.requests[3].body["messages"][1:]]
+    assert history == ["Any tea?", "We have twelve.", "Bye"]
+    assert "There is no teas" in retrospections(with_vault())

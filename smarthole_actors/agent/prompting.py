@@ -22,7 +22,12 @@ _NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 
 def system_prompt_for(turn: Turn, base: str) -> str:
     recorded = [message.text for message in turn.history if message.role == "system"]
-    notes = [note for note in turn.context.values() if isinstance(note, str)]
+    # The flow state's bare name is for a host's code. Another entry puts it into words.
+    notes = [
+        note
+        for name, note in turn.context.items()
+        if isinstance(note, str) and name != "flow_state"
+    ]
     return "\n\n".join(part for part in (base, *recorded, *notes) if part.strip())
 
 

@@ -1,0 +1,102 @@
+"""`serve`: the built-in agent behind the chat view and the HTTP API."""
+
+import functools
+import ipaddress
+import os
+import secrets
+import socket
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from importlib.util import find_spec
+from typing import Any
+from urllib.parse import quote
+
+import anyio
+
+from smarthole_actors.actors.supervisor import open_nursery
+from smarthole_actors.cli.assistant import assistant
+from smarthole_actors.cli.config import fixed_settings, load_settings
+from smarthole_actors.cli.display import complain, say
+from smarthole_actors.cli.running import until_terminated
+from smarthole_actors.cli.status import Status
+from smarthole_actors.errors import InvalidSettings
+from smarthole_actors.runtime import Blueprint, assemble
+from smarthole_actors.settings import Settings
+from smarthole_actors.storage import open_storage
+
+TOKEN_VARIABLE = "SMARTHOLE_TOKEN"
+
+
+async def serve(flags: dict[str, object], host: str, port: int, names: Sequence[str]) -> Status:
+    if not all(map(find_spec, ("anycorn", "starlette", "tomlkit"))):
+        raise InvalidSettings('serve needs the extra "web". In the checkout: pip install ".[web]"')
+    from smarthole_actors.web import ChatApp
+
+    settings = load_settings(None, **flags)
+    given = os.environ.get(TOKEN_VARIABLE, "").strip()
+    token = given or secrets.token_urlsafe(24)
+    app = ChatApp(
+        token=token, hosts=[host, *names], fixed=fixed_settings(**flags), needs_model=True
+    )
+    storage = functools.partial(open_storage, owner="serve")
+    blueprint = Blueprint(settings, assistant(settings), storage=storage)
+    # The server is outermost: a busy port is found before any waiting mail is taken up, and
+    # whoever waits for a reply gets it while the runtime drains.
+    async with (
+        _serving(app, host, port) as address,
+        assemble(blueprint) as runtime,
+        app.attach(runtime),
+    ):
+        with until_terminated():
+            _announce(*address, None if given else token, settings)
+            await anyio.sleep_forever()
+    return Status.TERMINATED
+
+
+@asynccontextmanager
+async def _serving(app: Any, host: str, port: int) -> AsyncIterator[tuple[str, int]]:
+    import anycorn
+
+    listener = _listen(host, port)
+    address = listener.getsockname()[:2]
+    config = anycorn.Config.from_mapping(
+        bind=[f"fd://{listener.detach()}"],
+        loglevel="WARNING",
+        include_server_header=False,
+        graceful_timeout=1,
+    )
+    done = anyio.Event()
+    async with open_nursery() as tasks:
+        await tasks.start(functools.partial(anycorn.serve, app, config, shutdown_trigger=done.wait))
+        yield address
+        done.set()
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        return socket.create_server((host.strip("[]"), port), family=family)
+    except OSError as error:
+        reason = str(error.strerror).partition(" (while")[0]
+        raise InvalidSettings(
+            f"Cannot listen on {host}, port {port}: {reason}. Choose another --port or --host."
+        ) from error
+
+
+def _announce(host: str, port: int, token: str | None, settings: Settings) -> None:
+    address = ipaddress.ip_address(host)
+    if address.is_unspecified:
+        host = "::1" if address.version == 6 else "127.0.0.1"
+    link = f"http://[{host}]:{port}/" if address.version == 6 else f"http://{host}:{port}/"
+    if token is None:
+        say(f"Open {link} and enter the token from {TOKEN_VARIABLE}.", "bold")
+    else:  # Behind a "#", the token is never sent as part of an address, nor logged.
+        say(f"Open {link}#token={quote(token)}", "bold")
+    if settings.vault is None:
+        say("Nothing is saved. Name a folder with --vault to keep it.", "dim")
+    if settings.model == "offline":
+        say("No model is set. Choose one on the settings page, or with --model.", "dim")
+    if not address.is_loopback:
+        complain(
+            "Other machines can connect, and nothing is encrypted. Put HTTPS in front.", "yellow"
+        )

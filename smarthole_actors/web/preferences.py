@@ -1,0 +1,106 @@
+"""The settings that can be seen and changed over HTTP."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import anyio
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+
+from smarthole_actors.actors.supervisor import run_to_the_end
+from smarthole_actors.errors import InvalidSettings, StorageError
+from smarthole_actors.runtime import Runtime
+from smarthole_actors.settings import Settings
+from smarthole_actors.settings_file import SETTINGS_FILE, checked, most_like, read_layer
+from smarthole_actors.web.replies import json_reply
+from smarthole_actors.web.requests import json_object
+from smarthole_actors.web.saving import save
+from smarthole_actors.web.visit import Visit
+
+logger = logging.getLogger("smarthole_actors.web")
+
+CHANGEABLE = (
+    "enable_conversation_retrospection",
+    "retrospection_prompt",
+    "idle_timeout",
+    "model",
+    "enable_flow_state",
+    "enable_struggle_signals",
+    "enable_lessons",
+    "enable_memories",
+    "language",
+)
+
+
+class Preferences:
+    """`fixed` says, for each setting that is not ours to change, what has fixed it."""
+
+    def __init__(self, fixed: Mapping[str, str]) -> None:
+        if unknown := sorted(fixed.keys() - Settings.model_fields.keys()):
+            raise InvalidSettings(f"There is no setting {unknown[0]} to fix.")
+        self._fixed = {name: source for name, source in fixed.items() if name in CHANGEABLE}
+        self._defaults = Settings()
+        self.changing = anyio.Lock()
+
+    def restore(self, settings: Settings) -> Settings:
+        self._defaults = settings
+        if settings.vault is None:
+            return settings
+        saved = {
+            name: checked(name, given, settings.vault)
+            for name, given in read_layer(settings.vault, logger.warning).items()
+            if name in CHANGEABLE and name not in self._fixed
+        }
+        return settings.replace(**saved)
+
+    async def show(self, visit: Visit) -> Response:
+        settings = visit.as_operator().settings
+        return json_reply(
+            _changeable(settings)
+            | {
+                "fixed": self._fixed,
+                "defaults": _changeable(self._defaults),
+                "saved_in": settings.vault and SETTINGS_FILE,
+            }
+        )
+
+    async def change(self, visit: Visit) -> Response:
+        runtime = visit.as_operator()
+        changes = await json_object(visit.request)
+        for name, value in changes.items():
+            self._check(name, value)
+        async with self.changing:
+            # Or a client that hangs up could leave a change in force, but not saved.
+            await run_to_the_end(lambda: self._apply_and_save(runtime, changes))
+            return await self.show(visit)
+
+    def _check(self, name: str, value: object) -> None:
+        if name in self._fixed:
+            raise HTTPException(409, f"{name} is fixed by {self._fixed[name]}.")
+        if name in Settings.model_fields and name not in CHANGEABLE:
+            raise InvalidSettings(f"{name} cannot be changed over HTTP. Set it at the start.")
+        if name not in CHANGEABLE:
+            hint = f" Did you mean {alike}?" if (alike := most_like(name[:60])) else ""
+            raise InvalidSettings(f"There is no setting {name:.60}.{hint}")
+        if isinstance(getattr(self._defaults, name), bool) and not isinstance(value, bool | None):
+            raise InvalidSettings(f"{name} is true or false, not {value!r:.40}.")
+
+    async def _apply_and_save(self, runtime: Runtime, changes: Mapping[str, Any]) -> None:
+        before = runtime.settings
+        reset = [name for name, value in changes.items() if value is None]
+        defaults = {name: getattr(self._defaults, name) for name in reset}
+        after = await runtime.reconfigure(**{**changes, **defaults})
+        if after.vault is None or not changes:
+            return
+        try:
+            values = {name: getattr(after, name) for name in changes}
+            await anyio.to_thread.run_sync(save, after.vault, values, reset)
+        except (InvalidSettings, StorageError) as error:
+            await runtime.reconfigure(**{name: getattr(before, name) for name in changes})
+            status = 503 if isinstance(error, StorageError) else 409
+            raise HTTPException(status, f"The change was not made. {error}") from error
+
+
+def _changeable(settings: Settings) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in CHANGEABLE}

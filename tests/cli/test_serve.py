@@ -1,0 +1,77 @@
+import shutil
+import signal
+import socket
+
+import httpx
+import pytest
+
+from tests.cli.harness import ENTRIES, entries
+from tests.llm.fake_server import Say
+from tests.support import sample
+from tests.web.serving import TOKEN, serve
+
+ASK = "chats/web/messages?reply=true"
+
+
+def test_it_listens_on_loopback_with_a_new_token_and_stops_under_an_open_stream(shell):
+    first = serve(shell)
+    assert first.link.startswith("http://127.0.0.1:")
+    assert first.call("GET", "session").json()["needs_model"] is True
+    headers = {"authorization": f"Bearer {first.link.partition('=')[2]}"}
+    with httpx.stream("GET", f"{first.url}api/chats/a/events", headers=headers, trust_env=False):
+        result = first.stop()
+    assert (result.status, result.err) == (143, "")
+
+    second = serve(shell, port=first.port)
+    assert first.call("GET", "session").status_code == 401
+    second.command.process.send_signal(signal.SIGINT)
+    assert second.command.finish().status == 130
+
+
+def test_flags_and_variables_fix_their_settings_and_no_secret_is_shown(shell, model, vault):
+    model()
+    secrets = {"SMARTHOLE_TOKEN": TOKEN, "SMARTHOLE_API_KEY": "sk-secret"}
+    served = serve(shell, "--no-retrospection", **secrets)
+    answer = served.call("PATCH", "settings", {"idle_timeout": "1h"})
+    assert answer.json()["fixed"] == {
+        "model": "SMARTHOLE_MODEL",
+        "enable_conversation_retrospection": "--no-retrospection",
+    }
+    assert (vault / ".smarthole/settings.toml").read_text() == 'idle_timeout = "1h"\n'
+    shown = served.link + answer.text + served.stop().out
+    assert [secret for secret in secrets.values() if secret in shown] == []
+
+
+def test_a_busy_port_is_named(shell):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = shell.run("serve", "--port", taken.getsockname()[1])
+    assert result.status == 2
+    assert "Address already in use. Choose another --port" in result.err
+
+
+@pytest.mark.parametrize("command", ["serve", "chat"])
+def test_the_agent_works_in_a_vault_that_the_plugin_has_used(shell, model, vault, command):
+    shutil.copytree(sample("smarthole-vault"), vault, copy_function=shutil.copyfile)
+    data, note = ".obsidian/plugins/smarthole-client/data.json", "Lists/Shopping.md"
+    before = {path: (vault / path).read_bytes() for path in (data, note, ENTRIES)}
+    calls = [
+        ("edit_file", {"path": note, "insert_after_line": 0, "content": "- tea"}),
+        ("write_file", {"path": data, "content": "{}"}),
+        ("read_file", {"path": ENTRIES}),
+        ("search_files", {"pattern": "—", "file_pattern": "**"}),
+    ]
+    server = model(Say(calls=calls), "Added.", "Title: Tea\n\nNothing to improve.")
+    if command == "chat":
+        assert shell.run("chat", "--retrospection", typed="Add tea\n").status == 0
+    else:
+        served = serve(shell)
+        served.call("PATCH", "settings", {"enable_conversation_retrospection": True})
+        assert served.call("POST", ASK, {"text": "Add tea"}).json()["text"] == "Added."
+        served.call("POST", "chats/web/end")
+        served.stop()
+    assert (vault / note).read_bytes() == b"- tea\n" + before[note]
+    assert (vault / data).read_bytes() == before[data]
+    assert (vault / ENTRIES).read_bytes().endswith(before[ENTRIES])
+    assert len(entries(vault)) == 1
+    old_title = before[ENTRIES].decode().partition(" — ")[0]
+    assert old_title not in str([request.body for request in server.requests])

@@ -1,0 +1,148 @@
+import re
+import subprocess
+import sys
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.llm.fake_server import Hang, Say
+from tests.support import ROOT
+from tests.web.browser.parties import box, bubbles, button, check_looks, exchange, relay_to, send
+from tests.web.serving import TOKEN, serve
+
+pytestmark = pytest.mark.browser
+
+LOOK = [("list_files", {})]
+WHOLE = re.compile(r"^So far\s*and the rest$")
+
+
+def test_two_tabs_stay_in_step(page, served, script):
+    script.replies.append(Say("So far", LOOK))
+    finish = script.hold(script.replies, "and the rest")
+    send(page, "One")
+    expect(bubbles(page)).to_have_text(["One", "So far"])
+    other = page.context.new_page()
+    other.goto(served.url)
+    expect(bubbles(other)).to_have_text(["One", "So far"])
+    finish()
+    send(other, "Two")
+    button(other, "End conversation").click()
+    for tab in (page, other):
+        expect(bubbles(tab)).to_have_text(["One", WHOLE, "Two", "re Two"])
+        expect(tab.get_by_text("Conversation ended at")).to_be_visible()
+        expect(tab.locator(".pending")).to_have_count(0)
+
+
+def test_a_dropped_connection_resumes_without_gaps_or_repeats(visit, served, script):
+    served.call("PATCH", "settings", {"enable_conversation_retrospection": True})
+    with relay_to(served.port) as relay:
+        page = visit(served.link.replace(str(served.port), str(relay.port), 1))
+        script.replies.append(Say("So far", LOOK))
+        finish = script.hold(script.replies, "and the rest")
+        send(page, "One")
+        expect(bubbles(page)).to_have_text(["One", "So far"])
+        with relay.outage():
+            expect(page.get_by_text("Connection lost")).to_be_visible()
+            send(page, "Typed in a tunnel")
+            expect(page.get_by_text("Not sent.")).to_be_visible()
+            check_looks(page, "offline")
+            finish()
+            served.call("POST", "chats/web/end")
+            served.call("POST", "chats/web/messages?reply=true", {"text": "Two"})
+        so_far = ["One", WHOLE, "Nothing to improve.", "Two", "re Two"]
+        expect(bubbles(page)).to_have_text(so_far)
+        expect(page.get_by_text("Connection lost")).to_be_hidden()
+        assert b"last-event-id" in relay.sent.lower()
+        assert b"/conversations" not in relay.sent
+        button(page, "Try again").click()
+        expect(bubbles(page)).to_have_text([*so_far, "Typed in a tunnel", "re Typed in a tunnel"])
+        page.close()
+
+
+def test_a_tab_out_of_sight_gives_up_its_connection_and_catches_up(page, served):
+    def set_hidden(hidden):
+        page.evaluate(
+            """value => {
+                Object.defineProperty(document, "hidden", {value, configurable: true});
+                document.dispatchEvent(new Event("visibilitychange"));
+            }""",
+            hidden,
+        )
+
+    page.clock.install()
+    set_hidden(True)
+    page.clock.run_for(11_000)
+    while served.call("GET", "statistics").json()["views"]:
+        pass
+    served.call("POST", "chats/web/messages?reply=true", {"text": "Meanwhile"})
+    set_hidden(False)
+    expect(bubbles(page)).to_have_text(["Meanwhile", "re Meanwhile"])
+
+
+def test_the_page_outlives_a_killed_server_and_asks_for_the_new_token(page, served, script, shell):
+    exchange(page, "One")
+    script.replies.extend([Hang("Cut "), Hang("Again ")])
+    send(page, "Two")
+    expect(bubbles(page).last).to_have_text("Cut")
+    box(page).fill("Unsent")
+    served.command.process.kill()
+    served.command.process.wait()
+    again = serve(shell, port=served.port)
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    page.goto(again.link)
+    expect(bubbles(page)).to_have_text(["One", "re One", "Two", "Again"])
+    expect(box(page)).to_have_value("Unsent")
+    assert page.url == again.url
+
+
+def test_without_the_token_there_is_only_the_sign_in(visit, shell, script):
+    served = serve(shell, SMARTHOLE_TOKEN=TOKEN)
+    page = visit(served.url)
+    page.get_by_label("Token").fill("wrong")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("That token was not accepted")).to_be_visible()
+    expect(box(page)).to_be_hidden()
+    check_looks(page, "sign-in")
+    page.get_by_label("Token").fill(f" {TOKEN} ")
+    page.keyboard.press("Enter")
+    exchange(page, "Hello")
+
+
+def test_a_page_from_another_origin_cannot_send(visit, served, script):
+    page = visit(script.server.url)
+    address = f"{served.url}api/chats/web/messages"
+    with page.expect_response(address) as sent:
+        page.evaluate(
+            """url => {
+                const form = Object.assign(document.createElement("form"), {method: "post"});
+                form.action = url;
+                document.body.append(form);
+                form.submit();
+            }""",
+            address,
+        )
+    assert sent.value.status == 403
+    assert "origin" in sent.value.json()["error"]
+
+
+def test_mounted_in_the_fastapi_example(visit, vault):
+    command = [sys.executable, ROOT / "docs/examples/fastapi_host.py", vault, "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as host:
+        try:
+            links = dict(host.stdout.readline().split() for _ in range(2))
+            ann, bob = visit(links["ann:"]), visit(links["bob:"])
+            exchange(bob, "Hello")
+            expect(bubbles(bob)).to_have_text(["Hello", "bob said: Hello"])
+            expect(bob.get_by_role("link", name="Settings", exact=True)).to_be_hidden()
+            expect(ann.get_by_role("link", name="Settings", exact=True)).to_be_visible()
+            expect(bubbles(ann)).to_have_count(0)
+
+            for page in (ann, bob):
+                page.goto(f"{page.url}?chat=lobby")
+            exchange(ann, "Hi all")
+            expect(bob.get_by_role("article", name="ann")).to_contain_text("Hi all")
+            bob.goto(bob.url.replace("lobby", "ann"))
+            expect(bob.get_by_text("You may not use this chat")).to_be_visible()
+            check_looks(bob, "no-access")
+        finally:
+            host.kill()
