@@ -118,6 +118,37 @@ def test_asyncio_can_cancel_the_host_natively_at_any_step(with_vault):
     asyncio.run(main())
 
 
+@pytest.mark.parametrize("ending", ["cancel all tasks", "exit from another task"])
+def test_a_program_that_ends_abruptly_on_asyncio_fails_no_turn(with_vault, ending):
+    async def hang(turn):
+        await anyio.sleep_forever()
+
+    async def end_the_program():
+        if ending == "exit from another task":
+            sys.exit()
+        for task in asyncio.all_tasks():
+            task.cancel()
+
+    async def first_run():
+        async with open_runtime(with_vault(), responder=hang) as runtime:
+            for key in "abc":
+                await runtime.tell(key, "hello")
+            while runtime.statistics().running_turns < 3:  # noqa: ASYNC110
+                await asyncio.sleep(0)
+            telling = [asyncio.create_task(runtime.tell("d", "hush")) for _ in range(20)]
+            await asyncio.wait([*telling, asyncio.create_task(end_the_program())])
+            await anyio.sleep_forever()
+
+    async def second_run():
+        async with open_runtime(with_vault(), responder=obey) as runtime:
+            await runtime.wait_settled()
+            return [await transcripts(runtime, key) for key in "abc"]
+
+    with pytest.raises((asyncio.CancelledError, SystemExit)):
+        asyncio.run(first_run())
+    assert asyncio.run(second_run()) == [[["hello", "re hello"]]] * 3
+
+
 @real_time
 async def test_without_a_vault_no_thread_is_used():
     before = set(threading.enumerate())

@@ -1,16 +1,16 @@
-"""The kernel's side of one actor: its mailbox, its deadline, and a task while it has work."""
+"""The kernel's side of one actor: its mailbox, its deadline, and its restarts."""
 
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import anyio
 
 from smarthole_actors.actors.actor import Actor
-from smarthole_actors.actors.context import run_in_context
-from smarthole_actors.actors.deadlines import Timer
+from smarthole_actors.actors.context import start_in_context
+from smarthole_actors.actors.deadlines import CallbackTimer, Timer
 from smarthole_actors.actors.envelope import Envelope, handled
 from smarthole_actors.actors.promise import Promise
 from smarthole_actors.errors import ActorFailed, RuntimeClosed, describe
@@ -53,7 +53,7 @@ class Cell(Timer, Generic[M, R]):
         self.key = key
         self.actor: Actor[M, R] | None = actor
         actor._cell = self
-        # The mailbox exists exactly as long as the task does: an empty deque weighs 600 bytes.
+        # The mailbox exists exactly as long as there is work: an empty deque weighs 600 bytes.
         self.mail: deque[Envelope[M, R]] | None = None
         self.senders: deque[Sender] | None = None
         self.current: Envelope[M, R] | None = None
@@ -65,7 +65,17 @@ class Cell(Timer, Generic[M, R]):
         return self.mail is None or len(self.mail) < self.group.mailbox_size
 
     def put(self, envelope: Envelope[M, R]) -> None:
-        self._activate().append(envelope)
+        if self.mail is None:
+            self.mail = deque()
+            self.group.workers.schedule(self)
+        self.mail.append(envelope)
+
+    def run(self) -> Awaitable[None] | None:
+        loop = self.group.loop
+        if loop.stopping or not (self.mail or self.due):
+            self._rest()
+            return None
+        return start_in_context(loop.context.copy(), self._handle_next())
 
     def take_mail(self, wanted: Callable[[M], bool]) -> list[M]:
         if self.current is None:
@@ -90,13 +100,14 @@ class Cell(Timer, Generic[M, R]):
             self.group.discard(self)
         elif not self.group.supervisor.closed:
             self.due = True
-            self._activate()
+            if self.mail is None:
+                self.mail = deque()
+                self.group.workers.schedule(self)
 
     def retire(self) -> None:
         self.actor = None
         self.clear_deadline()
-        if self.mail is None:
-            self.group.discard(self)
+        self._discard_if_unused()
 
     def refuse_askers(self, error: Exception) -> None:
         """Answer the waiting messages that were asked with `error`, and keep those told."""
@@ -116,12 +127,6 @@ class Cell(Timer, Generic[M, R]):
                 self.group.report_undelivered(self.key, envelope.message, error)
             envelope.reject(error)
 
-    def _activate(self) -> deque[Envelope[M, R]]:
-        if self.mail is None:
-            self.mail = deque()
-            self.group.supervisor.start_work(self._work)
-        return self.mail
-
     def _admit_senders(self) -> None:
         while self.senders and self.has_room():
             envelope, on_accept, accepted = self.senders.popleft()
@@ -134,68 +139,67 @@ class Cell(Timer, Generic[M, R]):
                 self.put(envelope)
                 accepted.resolve(None)
 
-    async def _work(self) -> None:
-        supervisor = self.group.supervisor
-        try:
-            while (self.mail or self.due) and not supervisor.closed:
-                await self._handle(self._next_envelope())
-                if self.mail or self.due:
-                    await supervisor.loop.yield_now()
-        finally:
-            if supervisor.closed:
-                self.abandon_mail(supervisor.closed_error())
-            if self.mail:  # Only when something outside cancelled this asyncio task.
-                supervisor.start_work(self._work)
-            else:
-                self.mail = self.senders = None
-                if self.actor is None and self.entry is None and not self.crashes:
-                    self.group.discard(self)
-            supervisor.finish_work()
-
-    def _next_envelope(self) -> Envelope[M, R]:
-        if not self.mail:
-            self.due = False
-            return Envelope(_DEADLINE, None)
-        envelope = self.mail.popleft()
-        if self.senders:
-            self._admit_senders()
-        return envelope
-
-    async def _handle(self, envelope: Envelope[M, R]) -> None:
-        supervisor = self.group.supervisor
+    async def _handle_next(self) -> None:
+        if self.mail:
+            envelope = self.mail.popleft()
+            if self.senders:
+                self._admit_senders()
+        else:
+            envelope, self.due = Envelope(_DEADLINE, None), False
         self.current, envelope.handler = envelope, self
+        handled.set(envelope)
         try:
-            await run_in_context(supervisor.loop.context.copy(), self._call_actor(envelope))
-            return
+            actor = self.actor if self.actor is not None else self._replace_actor()
+            result: Any = await (
+                actor.on_deadline()
+                if envelope.message is _DEADLINE
+                else actor.receive(envelope.message)
+            )
+            if self.actor is None:  # It stopped of its own accord, so the next one starts clean.
+                self.crashes = ()
+            envelope.resolve(result)
         except BaseException as error:
-            failure = supervisor.loop.as_failure(error)
-            envelope.reject(failure or supervisor.closed_error())
-            if failure is None:
-                if not isinstance(error, Exception):
-                    raise
-                if not isinstance(error, RuntimeClosed):
-                    logger.exception("%s %r failed while closing", self.group.name, self.key)
-                return
+            self.current = envelope.handler = None
+            await self._recover(envelope, error)
         finally:
             self.current = envelope.handler = None
-        if envelope.answer is None or self.group.restart is not None:
-            logger.error("%s %r failed", self.group.name, self.key, exc_info=failure)
-        await self._supervise(failure)
+            self._rest()
 
-    async def _call_actor(self, envelope: Envelope[M, R]) -> None:
-        handled.set(envelope)
-        if self.actor is None:
-            self.actor = self.group.factory(self.key)
-            self.actor._cell = self
-        actor = self.actor
-        result: Any = None
-        if envelope.message is _DEADLINE:
-            await actor.on_deadline()
+    def _replace_actor(self) -> Actor[M, R]:
+        self.actor = self.group.factory(self.key)
+        self.actor._cell = self
+        return self.actor
+
+    def _rest(self) -> None:
+        """After one message, go to the back of the queue, so that a busy actor starves nobody."""
+        group = self.group
+        if group.loop.stopping:
+            self.due = False
+            self.abandon_mail(group.supervisor.closed_error())
+        if self.mail or self.due:
+            group.workers.schedule(self)
         else:
-            result = await actor.receive(envelope.message)
-        if self.actor is None:  # It stopped of its own accord, so the next one starts clean.
-            self.crashes = ()
-        envelope.resolve(result)
+            self.mail = self.senders = None
+            if self.actor is None:
+                self._discard_if_unused()
+        group.workers.finished()
+
+    def _discard_if_unused(self) -> None:
+        if self.actor is None and self.mail is None and self.entry is None and not self.crashes:
+            self.group.discard(self)
+
+    async def _recover(self, envelope: Envelope[M, R], error: BaseException) -> None:
+        group = self.group
+        failure = group.loop.as_failure(error)
+        envelope.reject(failure or group.supervisor.closed_error())
+        if failure is not None:
+            if envelope.answer is None or group.restart is not None:
+                logger.error("%s %r failed", group.name, self.key, exc_info=failure)
+            await self._supervise(failure)
+        elif not isinstance(error, Exception):
+            raise error
+        elif not isinstance(error, RuntimeClosed):
+            logger.error("%s %r failed while closing", group.name, self.key, exc_info=error)
 
     async def _supervise(self, failure: Exception) -> None:
         policy = self.group.restart
@@ -206,6 +210,8 @@ class Cell(Timer, Generic[M, R]):
         window = timedelta(seconds=policy.within)
         self.crashes = (*(at for at in self.crashes if now - at < window), now)
         if len(self.crashes) <= policy.max_restarts:
+            forgive = CallbackTimer(lambda: self._forgive_crashes(now))
+            self.group.supervisor.deadlines.set(forgive, now + window)
             await anyio.sleep(policy.pause_after(len(self.crashes)))
             return
         self.failure = ActorFailed(
@@ -215,3 +221,7 @@ class Cell(Timer, Generic[M, R]):
         self.failure.__cause__ = failure
         self.abandon_mail(self.failure)
         self.set_deadline(now + window)
+
+    def _forgive_crashes(self, until: datetime) -> None:
+        self.crashes = tuple(at for at in self.crashes if at > until)
+        self._discard_if_unused()

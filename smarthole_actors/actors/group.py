@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from smarthole_actors.actors.actor import Actor
 from smarthole_actors.actors.cell import Cell, Sender
-from smarthole_actors.actors.envelope import Envelope, being_handled, refuse_cycle
+from smarthole_actors.actors.envelope import Envelope, being_handled, handled, refuse_cycle
 from smarthole_actors.actors.promise import Promise
 from smarthole_actors.actors.restart import RestartPolicy
 from smarthole_actors.errors import ActorFailed, MailboxFull
@@ -36,6 +36,8 @@ class ActorGroup(Generic[M, R]):
         on_undelivered: Callable[[str, M, Exception], object] | None,
     ) -> None:
         self.supervisor = supervisor
+        self.loop = supervisor.loop
+        self.workers = supervisor.workers
         self.factory = factory
         self.name = name
         self.mailbox_size = mailbox_size
@@ -60,17 +62,20 @@ class ActorGroup(Generic[M, R]):
             ActorFailed: if the actor is past its restart limit.
             RuntimeClosed: if the supervisor closes first.
         """
-        await self.supervisor.loop.raise_if_cancelled()
+        await self.loop.raise_if_cancelled()
+        answer: Promise[R] = Promise(self.loop)
+        if handled.get() is None and (cell := self._cell(key)).has_room():
+            cell.put(Envelope(message, answer))
+            return await answer.wait()
         self.refuse_deadlock(key)
-        answer: Promise[R] = Promise(self.supervisor.loop)
         await self.send(key, message, answer, wait=wait)
         return await self.wait_on(key, answer)
 
     async def tell(self, key: str, message: M, *, wait: bool = True) -> None:
         """Return once the message is in the mailbox. Raises as `ask` does when it has to wait."""
-        await self.supervisor.loop.raise_if_cancelled()
+        await self.loop.raise_if_cancelled()
         await self.send(key, message, wait=wait)
-        await self.supervisor.loop.yield_now()
+        await self.loop.yield_now()
 
     async def send(
         self,
@@ -90,7 +95,7 @@ class ActorGroup(Generic[M, R]):
             return
         if not wait:
             raise self.full_error(key)
-        sender = Sender(Envelope(message, answer), on_accept, Promise(self.supervisor.loop))
+        sender = Sender(Envelope(message, answer), on_accept, Promise(self.loop))
         senders = cell.senders = cell.senders or deque()
         senders.append(sender)
         try:
@@ -114,7 +119,7 @@ class ActorGroup(Generic[M, R]):
 
     def nudge(self: "ActorGroup[None, R]", key: str = "") -> None:
         """Have an actor that keeps its own queue look at it once more."""
-        if not self.supervisor.closed and not (cell := self._cell(key)).mail:
+        if not self.loop.stopping and not (cell := self._cell(key)).mail:
             cell.put(Envelope(None, None))
 
     def actor(self, key: str) -> Actor[M, R] | None:
@@ -162,7 +167,7 @@ class ActorGroup(Generic[M, R]):
             logger.exception("on_undelivered failed for %s %r", self.name, key)
 
     def _cell(self, key: str) -> Cell[M, R]:
-        if self.supervisor.closed:
+        if self.loop.stopping:
             raise self.supervisor.closed_error()
         cell = self._cells.get(key)
         if cell is None:

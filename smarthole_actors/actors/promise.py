@@ -20,13 +20,14 @@ class Promise(Generic[T]):
 
     def resolve(self, value: T) -> None:
         if not self.done:
-            self._value = value
-            self._settle()
+            self._value, self.done = value, True
+            if self._sleepers:
+                self._loop.wake(self._sleepers)
 
     def reject(self, error: BaseException) -> None:
         if not self.done:
-            self.error = error
-            self._settle()
+            self.error, self.done = error, True
+            self._loop.wake(self._sleepers)
 
     async def wait(self) -> T:
         """Return the result or raise the error. Giving up harms neither the work nor others."""
@@ -35,8 +36,3 @@ class Promise(Generic[T]):
         if self.error is not None:
             raise self.error
         return self._value
-
-    def _settle(self) -> None:
-        self.done = True
-        if self._sleepers:
-            self._loop.wake(self._sleepers)

@@ -12,9 +12,9 @@ from smarthole_actors.actors.deadlines import Deadlines
 from smarthole_actors.actors.envelope import being_handled
 from smarthole_actors.actors.group import ActorGroup
 from smarthole_actors.actors.loops import current_loop
-from smarthole_actors.actors.loops.base import Work
 from smarthole_actors.actors.promise import Promise
 from smarthole_actors.actors.restart import RestartPolicy
+from smarthole_actors.actors.workers import Workers
 from smarthole_actors.errors import InvalidSettings, RuntimeClosed, WouldDeadlock
 
 M = TypeVar("M")
@@ -34,8 +34,7 @@ class Supervisor:
         self.loop = current_loop()
         self.clock = clock or Clock(self.loop.time)
         self.deadlines = Deadlines(self.clock)
-        self._working = 0
-        self._quiet: list[Any] = []
+        self.workers = Workers(self.loop)
         self._threads = anyio.CapacityLimiter(4)
 
     def group(
@@ -67,8 +66,9 @@ class Supervisor:
         if self.is_inside():
             raise WouldDeadlock("wait_settled was called by work that it would have to wait for.")
         await anyio.lowlevel.checkpoint()
-        while not self.closed and (self._working or self.deadlines.fire_overdue()):
-            await (self.loop.park(self._quiet) if self._working else anyio.lowlevel.checkpoint())
+        workers = self.workers
+        while not self.closed and (workers.unfinished or self.deadlines.fire_overdue()):
+            await (workers.wait_quiet() if workers.unfinished else anyio.lowlevel.checkpoint())
         if self.closed:
             raise self.closed_error()
 
@@ -83,15 +83,6 @@ class Supervisor:
 
     def closed_error(self) -> RuntimeClosed:
         return RuntimeClosed("Closed: the 'async with' block that opened this has been left.")
-
-    def start_work(self, work: Work) -> None:
-        self._working += 1
-        self.loop.spawn(work)
-
-    def finish_work(self) -> None:
-        self._working -= 1
-        if not self._working and self._quiet:
-            self.loop.wake(self._quiet)
 
     async def run_blocking(self, function: Callable[[], T], *, abandon: bool = False) -> T:
         """Run disk work in a thread that the host's own threads cannot crowd out.
@@ -123,8 +114,15 @@ async def supervise(clock: Clock | None) -> AsyncIterator[Supervisor]:
     supervisor = Supervisor(clock)
     loop = supervisor.loop
     started = anyio.Event()
+
+    async def host_tasks() -> None:
+        try:
+            await loop.host_tasks(started.set)
+        finally:
+            supervisor.workers.close()
+
     async with open_nursery() as nursery:
-        nursery.start_soon(loop.host_tasks, started.set)
+        nursery.start_soon(host_tasks)
         try:
             await started.wait()
             loop.spawn(supervisor.deadlines.run)

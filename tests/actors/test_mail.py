@@ -206,3 +206,13 @@ def test_an_eager_task_factory_changes_nothing():
             return await supervisor.group(Runner).ask("a", note(1))
 
     assert asyncio.run(main()) == [1]
+
+
+@virtual_time
+async def test_handlers_that_wait_all_run_at_once():
+    async with open_supervisor() as supervisor:
+        group = supervisor.group(Runner)
+        for key in range(1_000):
+            group.post(str(key), note(key) if key % 3 else lambda _: anyio.sleep(1))
+        await supervisor.wait_settled()
+    assert anyio.current_time() == 1

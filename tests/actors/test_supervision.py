@@ -194,3 +194,41 @@ def test_asyncio_timeout_around_the_block():
 def test_a_policy_refuses_nonsense():
     with pytest.raises(InvalidSettings, match="backoff"):
         RestartPolicy(backoff=-1)
+
+
+@virtual_time
+async def test_a_crashed_actor_is_let_go_when_its_window_has_passed():
+    async with open_supervisor() as supervisor:
+        group = supervisor.group(Runner, restart=RestartPolicy(within=60))
+        await group.tell("a", crash)
+        await anyio.sleep(59)
+        assert "a" in group
+        await anyio.sleep(2)
+        assert "a" not in group
+
+
+def test_cancelling_a_handlers_asyncio_task_harms_no_other_actor():
+    async def cancel_own_task(actor):
+        asyncio.current_task().cancel()
+
+    async def remember_task(actor):
+        await asyncio.sleep(0)
+        tasks.append(asyncio.current_task())
+
+    async def outlast(actor):
+        for _ in range(10):
+            await asyncio.sleep(0)
+            for task in tasks:
+                task.cancel()
+        return "unharmed"
+
+    async def main():
+        async with open_supervisor() as supervisor:
+            group = supervisor.group(Runner)
+            group.post("a", cancel_own_task)
+            first = await group.ask("b", outlast)
+            group.post("a", remember_task)
+            return first, await group.ask("a", outlast)
+
+    tasks = []
+    assert asyncio.run(main()) == ("unharmed", "unharmed")

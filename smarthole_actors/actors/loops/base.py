@@ -24,7 +24,10 @@ class CancelScope(Protocol):
 class Loop(ABC):
     """One supervisor's tasks on the running event loop."""
 
+    # These are bound once, to spare each message a lookup of the running loop.
     time: Callable[[], float]
+    cancel_scope: Callable[[], CancelScope]
+    raise_if_cancelled: Callable[[], Awaitable[None]]
     virtual: bool
     """Whether the clock jumps ahead while every task waits, as it does in tests."""
 
@@ -47,21 +50,19 @@ class Loop(ABC):
         """Start a task that inherits nothing from its caller."""
 
     @abstractmethod
-    async def park(self, sleepers: list[Any]) -> None:
-        """Join `sleepers` until `wake` is called on that list."""
+    def park(self, sleepers: list[Any]) -> Awaitable[None]:
+        """Join `sleepers` until `wake` is called on that list. Await the result at once."""
 
     @abstractmethod
     def wake(self, sleepers: list[Any]) -> None: ...
 
     @abstractmethod
-    def cancel_scope(self) -> CancelScope: ...
-
-    @abstractmethod
     def yield_now(self) -> Awaitable[None]:
         """Let the other tasks run. On trio this never raises."""
 
-    @abstractmethod
-    def raise_if_cancelled(self) -> Awaitable[None]: ...
+    def cancellation_probe(self) -> Callable[[], object]:
+        """Tells whether the running task itself has been cancelled, which only asyncio allows."""
+        return bool
 
     def as_failure(self, error: BaseException) -> Exception | None:
         """The failure that an exception stands for, or `None` if it must travel on."""

@@ -2,7 +2,7 @@ import asyncio
 import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import anyio
 
@@ -14,12 +14,16 @@ class AsyncioLoop(Loop):
         super().__init__()
         self._loop = asyncio.get_running_loop()
         self.time = self._loop.time
+        backend = anyio.lowlevel.current_token().backend_class
+        self.cancel_scope = backend.create_cancel_scope
+        self.raise_if_cancelled = backend.checkpoint_if_cancelled
         self.virtual = getattr(self._loop, "virtual_time", False)
         self._lifetime = anyio.CancelScope(shield=True)
         self._tasks: dict[CancelScope, asyncio.Task[None]] = {}
         self._escaped: list[BaseException] = []
 
     async def host_tasks(self, started: Callable[[], None]) -> None:
+        self._host_is_cancelled = self.cancellation_probe()
         try:
             with self._lifetime:
                 started()
@@ -63,15 +67,12 @@ class AsyncioLoop(Loop):
         finally:
             del self._tasks[scope]
 
-    async def park(self, sleepers: list[Any]) -> None:
-        future = self._loop.create_future()
+    def park(self, sleepers: list[Any]) -> Awaitable[None]:
+        if len(sleepers).bit_count() == 1:  # Now and then, drop those who gave up.
+            sleepers[:] = [future for future in sleepers if not future.done()]
+        future: asyncio.Future[None] = self._loop.create_future()
         sleepers.append(future)
-        try:
-            await future
-        except asyncio.CancelledError:
-            with suppress(ValueError):
-                sleepers.remove(future)
-            raise
+        return future
 
     def wake(self, sleepers: list[Any]) -> None:
         for future in sleepers:
@@ -79,16 +80,15 @@ class AsyncioLoop(Loop):
                 future.set_result(None)
         sleepers.clear()
 
-    def cancel_scope(self) -> CancelScope:
-        return anyio.CancelScope()
-
     def yield_now(self) -> Awaitable[None]:
         return asyncio.sleep(0)
 
-    def raise_if_cancelled(self) -> Awaitable[None]:
-        return anyio.lowlevel.checkpoint_if_cancelled()
+    def cancellation_probe(self) -> Callable[[], object]:
+        return cast("asyncio.Task[None]", asyncio.current_task(self._loop)).cancelling
 
     def as_failure(self, error: BaseException) -> Exception | None:
+        if self._host_is_cancelled():  # The program is cancelling all tasks: that is no crash.
+            self.stop()
         # Awaiting a cancelled future raises CancelledError in a task that nobody cancelled.
         cancelled = self.stopping or anyio.current_effective_deadline() == -math.inf
         if isinstance(error, asyncio.CancelledError) and not cancelled:

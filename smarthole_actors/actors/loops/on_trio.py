@@ -1,11 +1,11 @@
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import trio
 from trio import lowlevel
 
-from smarthole_actors.actors.loops.base import CancelScope, Loop, Work
+from smarthole_actors.actors.loops.base import Loop, Work
 
 
 class TrioLoop(Loop):
@@ -15,6 +15,8 @@ class TrioLoop(Loop):
         super().__init__()
         clock = lowlevel.current_clock()
         self.time = clock.current_time
+        self.cancel_scope = trio.CancelScope
+        self.raise_if_cancelled = lowlevel.checkpoint_if_cancelled
         self.virtual = getattr(clock, "autojump_threshold", math.inf) < math.inf
         self._lifetime = trio.CancelScope(shield=True)
 
@@ -31,7 +33,7 @@ class TrioLoop(Loop):
     def spawn(self, work: Work) -> None:
         self.context.run(lambda: self._nursery.start_soon(work, name="smarthole_actors"))
 
-    async def park(self, sleepers: list[Any]) -> None:
+    def park(self, sleepers: list[Any]) -> Awaitable[None]:
         task = lowlevel.current_task()
         sleepers.append(task)
 
@@ -39,18 +41,12 @@ class TrioLoop(Loop):
             sleepers.remove(task)
             return lowlevel.Abort.SUCCEEDED
 
-        await lowlevel.wait_task_rescheduled(abort)
+        return lowlevel.wait_task_rescheduled(abort)  # noqa: ASYNC105
 
     def wake(self, sleepers: list[Any]) -> None:
         for task in sleepers:
             lowlevel.reschedule(task)
         sleepers.clear()
 
-    def cancel_scope(self) -> CancelScope:
-        return trio.CancelScope()
-
-    async def yield_now(self) -> None:
-        await lowlevel.cancel_shielded_checkpoint()
-
-    async def raise_if_cancelled(self) -> None:
-        await lowlevel.checkpoint_if_cancelled()
+    def yield_now(self) -> Awaitable[None]:
+        return lowlevel.cancel_shielded_checkpoint()  # noqa: ASYNC105

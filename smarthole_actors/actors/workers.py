@@ -1,0 +1,77 @@
+"""The tasks that run handlers.
+
+Starting a task costs several times what a short handler does. So one task goes through the actors
+that have mail, and only a handler that has to wait keeps that task for itself.
+"""
+
+from collections import deque
+from collections.abc import Awaitable
+from typing import Any, Protocol
+
+from smarthole_actors.actors.loops import Loop
+
+# Two, so that a queue of handlers that all wait is under way after a few rounds of the loop.
+_SUCCESSORS = 2
+
+
+class Runnable(Protocol):
+    def run(self) -> Awaitable[None] | None:
+        """Work until done, or until the first wait. The rest must be awaited at once."""
+
+
+class Workers:
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._ready: deque[Runnable] = deque()
+        self._free_tasks = 0
+        self._waiting_for_quiet: list[Any] = []
+        self.unfinished = 0
+
+    def schedule(self, work: Runnable) -> None:
+        """Run `work` once. It calls `finished` when it is done."""
+        self.unfinished += 1
+        self._ready.append(work)
+        if not self._free_tasks:
+            self._start_task()
+
+    def finished(self) -> None:
+        self.unfinished -= 1
+        if not self.unfinished and self._waiting_for_quiet:
+            self._loop.wake(self._waiting_for_quiet)
+
+    def wait_quiet(self) -> Awaitable[None]:
+        return self._loop.park(self._waiting_for_quiet)
+
+    def close(self) -> None:
+        """Let work see that the loop has stopped, if asyncio cancelled its task before it began."""
+        while self._ready:
+            self._ready.popleft().run()
+
+    def _start_task(self) -> None:
+        self._free_tasks += 1
+        self._loop.spawn(self._work)
+
+    async def _work(self) -> None:
+        rest = None
+        try:
+            rest = self._run_round()
+            while rest is None and self._ready and self._free_tasks == 1:
+                await self._loop.yield_now()
+                rest = self._run_round()
+        finally:
+            self._free_tasks -= 1
+            if rest is not None or not self._free_tasks:
+                for _ in range(min(_SUCCESSORS, len(self._ready) - self._free_tasks)):
+                    self._start_task()
+        if rest is not None:
+            await rest
+
+    def _run_round(self) -> Awaitable[None] | None:
+        """Run what is ready now. What becomes ready meanwhile lets other tasks go first."""
+        ready, is_being_cancelled = self._ready, self._loop.cancellation_probe()
+        for _ in range(len(ready)):
+            if (rest := ready.popleft().run()) is not None:
+                return rest
+            if is_being_cancelled():  # Meant for that handler, it must not hit the next.
+                return self._loop.yield_now()
+        return None
