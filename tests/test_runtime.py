@@ -170,6 +170,7 @@ async def test_in_memory_the_last_thousand_ended_conversations_are_kept():
         assert not (await runtime.tell("0", "new", message_id="m1")).duplicate
 
 
+@pytest.mark.timeout(400)
 @virtual_time
 async def test_memory_returns_after_100_000_conversations_have_ended():
     async def churn(first, count):

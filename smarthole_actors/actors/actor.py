@@ -29,6 +29,9 @@ class Actor(ABC, Generic[M, R]):
     async def on_deadline(self) -> None:
         """Called once the deadline has passed and no mail is left."""
 
+    def _on_overrun(self) -> None:
+        """Called the moment the deadline passes during a handler. It must not block or raise."""
+
     def set_deadline(self, when: datetime | timedelta | float) -> None:
         """Set this actor's one deadline: an aware time, or a wait from now in seconds."""
         if not isinstance(when, datetime):

@@ -100,7 +100,9 @@ class Cell(Timer, Generic[M, R]):
             self.group.discard(self)
         elif not self.group.supervisor.closed:
             self.due = True
-            if self.mail is None:
+            if self.current is not None and self.actor is not None:
+                self.actor._on_overrun()
+            elif self.mail is None:
                 self.mail = deque()
                 self.group.workers.schedule(self)
 

@@ -104,6 +104,14 @@ class ActorGroup(Generic[M, R]):
             if not sender.accepted.done:
                 senders.remove(sender)
 
+    def last_waiting(self, key: str) -> Envelope[M, R] | None:
+        mail = self._cells[key].mail if key in self._cells else None
+        return mail[-1] if mail else None
+
+    def is_idle(self, key: str) -> bool:
+        cell = self._cells.get(key)
+        return cell is None or cell.mail is None
+
     def has_room(self, key: str) -> bool:
         return key not in self._cells or self._cells[key].has_room()
 

@@ -8,19 +8,20 @@ T = TypeVar("T")
 class Promise(Generic[T]):
     """A result that any number of tasks can wait for. The first one to settle it wins."""
 
-    __slots__ = ("_loop", "_sleepers", "_value", "done", "error")
+    __slots__ = ("_loop", "_sleepers", "_value", "done", "error", "fulfilled")
 
     _value: T
 
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._sleepers: list[Any] = []
-        self.done = False
+        self.done = self.fulfilled = False
         self.error: BaseException | None = None
 
     def resolve(self, value: T) -> None:
         if not self.done:
-            self._value, self.done = value, True
+            self._value = value
+            self.done = self.fulfilled = True
             if self._sleepers:
                 self._loop.wake(self._sleepers)
 

@@ -36,7 +36,8 @@ class Workers:
 
     def finished(self) -> None:
         self.unfinished -= 1
-        if not self.unfinished and self._waiting_for_quiet:
+        if not self.unfinished:
+            self._loop.rest()
             self._loop.wake(self._waiting_for_quiet)
 
     def wait_quiet(self) -> Awaitable[None]:
@@ -55,14 +56,11 @@ class Workers:
         rest = None
         try:
             rest = self._run_round()
-            while rest is None and self._ready and self._free_tasks == 1:
-                await self._loop.yield_now()
-                rest = self._run_round()
         finally:
             self._free_tasks -= 1
-            if rest is not None or not self._free_tasks:
-                for _ in range(min(_SUCCESSORS, len(self._ready) - self._free_tasks)):
-                    self._start_task()
+            unserved = len(self._ready) - self._free_tasks
+            for _ in range(min(unserved, 1 if rest is None else _SUCCESSORS)):
+                self._start_task()
         if rest is not None:
             await rest
 
@@ -73,5 +71,5 @@ class Workers:
             if (rest := ready.popleft().run()) is not None:
                 return rest
             if is_being_cancelled():  # Meant for that handler, it must not hit the next.
-                return self._loop.yield_now()
+                return None
         return None

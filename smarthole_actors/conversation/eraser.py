@@ -21,8 +21,8 @@ class Eraser:
         checked_name("user", user)
         await services.loop.raise_if_cancelled()
         services.refuse_if_closing()
-        mail = [each for each in unanswered.by_id.values() if each.user == user]
-        records = [each for each in unanswered.records if each.user == user]
+        mail = [each for each in unanswered if each.message.user == user]
+        records = [each for each in unanswered.records if each.message.user == user]
         keys = {each.key for each in mail} | {each.key for each in records}
         for key in keys:
             services.actors.refuse_deadlock(key)

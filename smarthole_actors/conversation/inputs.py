@@ -23,7 +23,7 @@ def checked_name(what: str, name: object) -> str:
         raise InvalidInput(f"The {what} is empty. Give at least one character.")
     if len(name) > NAME_LIMIT:
         raise InvalidInput(f"The {what} is longer than {NAME_LIMIT:,} characters. Shorten it.")
-    if well_formed(name) != name:
+    if not name.isascii() and well_formed(name) != name:
         raise InvalidInput(f"The {what} {name!a:.60} is not valid Unicode. Decode it as UTF-8.")
     return name
 
@@ -42,7 +42,7 @@ def checked_content(text: object, data: Json, limit: int) -> tuple[str, Json]:
         raise InvalidInput(f"A message's text must be a str, not {type(text).__name__}.")
     encoded = "" if data is None else _encoded(data)
     size = len(text) + len(encoded)
-    if size <= limit:
+    if size <= limit and not (text.isascii() and encoded.isascii()):
         text = well_formed(text)
         size = len(text.encode()) + len(encoded.encode())
     if size > limit:

@@ -13,6 +13,7 @@ A conversation is still open at the instant of its deadline, and over at any lat
 ending is dated with the deadline, however late it is noticed.
 """
 
+from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import NamedTuple, TypeAlias
 
@@ -49,11 +50,11 @@ def expire(state: State, now: datetime) -> tuple[State, Ending | None]:
 
 
 def begin(
-    state: Closed | Waiting, accepted_at: datetime, fresh_id: str
+    state: State, accepted_at: datetime, fresh_id: Callable[[], str]
 ) -> tuple[Answering, Ending | None]:
     """Mail gets its turn. It is judged by when it was accepted, not by how long it queued."""
     current, ending = expire(state, accepted_at)
-    return Answering(current.conversation_id if current else fresh_id), ending
+    return Answering(current.conversation_id if current else fresh_id()), ending
 
 
 def finish(
@@ -65,7 +66,7 @@ def finish(
     return Waiting(state.conversation_id, now + idle_timeout), None
 
 
-def end(state: Closed | Waiting, requested_at: datetime, now: datetime) -> Ending | None:
+def end(state: State, requested_at: datetime, now: datetime) -> Ending | None:
     """The host ends whatever is open. The key is `Closed` afterwards."""
     current, ending = expire(state, requested_at)
     return Ending(current.conversation_id, now, "explicit") if current else ending

@@ -2,8 +2,8 @@
 
 import inspect
 import logging
+from types import CoroutineType
 
-from smarthole_actors.actors.deadlines import Timer
 from smarthole_actors.conversation.mail import Mail
 from smarthole_actors.conversation.services import Services
 from smarthole_actors.conversation.turn import Turn, checked_reply
@@ -16,66 +16,50 @@ logger = logging.getLogger("smarthole_actors.conversation")
 MAX_ATTEMPTS = 3
 
 
-class _TurnTimeout(Timer):
-    __slots__ = ("_mail",)
+async def call_responder(services: Services, turn: Turn, mail: Mail) -> str | Exception | None:
+    """The reply, which is empty for silence; or what went wrong; or `None` if it was stopped.
 
-    def __init__(self, mail: Mail) -> None:
-        super().__init__()
-        self._mail = mail
-
-    def fire(self) -> None:
-        self._mail.stop("timeout")
-
-
-async def respond(services: Services, turn: Turn, mail: Mail) -> Outcome:
-    """`mail` is the turn's first message, through which it is stopped. Its `cause` gets set."""
-    reply = None
-    if turn.attempt > MAX_ATTEMPTS:
-        mail.cause = RuntimeError(f"the process stopped during all {MAX_ATTEMPTS} runs of the turn")
-    elif mail.stop_reason is None:
-        reply = await _call_responder(services, turn, mail)
-    turn._over = True
-
-    status: ReplyStatus = "complete"
-    if reply is None and mail.stop_reason == "timeout":
-        seconds = services.settings.turn_timeout.total_seconds()
-        mail.cause = TimeoutError(f"no reply within the turn_timeout of {seconds:g} s")
-    elif reply is None and mail.stop_reason in ("cancelled", "interrupted"):
-        status, mail.cause = mail.stop_reason, None
-
-    fields = (
-        turn.key,
-        turn.conversation_id,
-        services.now(),
-        turn.user,
-        tuple([message.id for message in turn.messages]),
-        reply or "".join(turn._pieces),
-        turn._tool_calls,
-    )
-    if mail.cause is None:
-        return Reply(*fields, status)
-    logger.error("The turn on %r failed", turn.key, exc_info=mail.cause)
-    return TurnFailure(*fields, describe(mail.cause))
-
-
-async def _call_responder(services: Services, turn: Turn, mail: Mail) -> str | None:
-    """The reply, which is empty for silence, or `None` if the responder did not return."""
-    deadlines = services.supervisor.deadlines
-    timeout = _TurnTimeout(mail)
-    deadlines.set(timeout, services.now() + services.settings.turn_timeout)
+    `mail` is the turn's first message, through which it is stopped.
+    """
     services.running[turn.key] = turn
     try:
-        with mail.stoppable():
-            pending = services.responder(turn)
-            if not inspect.isawaitable(pending):
-                raise InvalidSettings("The responder must be an async function: use 'async def'.")
-            reply = await pending
-            return "" if reply is None else checked_reply(reply, "A responder returns None or")
+        if turn.attempt > MAX_ATTEMPTS:
+            return RuntimeError(f"the process stopped during all {MAX_ATTEMPTS} runs of the turn")
+        if mail.stop_reason is None:
+            with mail:
+                pending = services.responder(turn)
+                if type(pending) is not CoroutineType and not inspect.isawaitable(pending):
+                    raise InvalidSettings(
+                        "The responder must be an async function: use 'async def'."
+                    )
+                reply = await pending
+                return "" if reply is None else checked_reply(reply, "A responder returns None or")
+        return None
     except BaseException as error:
-        mail.cause = services.loop.as_failure(error)
-        if mail.cause is None:
+        if (failure := services.loop.as_failure(error)) is None:
             raise
+        return failure
     finally:
-        deadlines.clear(timeout)
+        turn._over = True
         del services.running[turn.key]
-    return None
+
+
+def outcome_of(
+    services: Services, turn: Turn, mail: Mail, result: str | Exception | None
+) -> tuple[Outcome, Exception | None]:
+    """What to record for the `result` of `call_responder`, and the cause if the turn failed."""
+    status: ReplyStatus = "complete"
+    if not isinstance(result, str):
+        if mail.stop_reason == "timeout":
+            seconds = services.settings.turn_timeout.total_seconds()
+            result = TimeoutError(f"no reply within the turn_timeout of {seconds:g} s")
+        elif mail.stop_reason is not None:
+            status, result = mail.stop_reason, None
+
+    key, id_, now, user = turn.key, turn.conversation_id, services.now(), turn.user
+    if isinstance(result, Exception):
+        logger.error("The turn on %r failed", key, exc_info=result)
+        shown, error = "".join(turn._pieces), describe(result)
+        return TurnFailure(key, id_, now, user, turn._ids, shown, turn._tool_calls, error), result
+    text = result or "".join(turn._pieces)
+    return Reply(key, id_, now, user, turn._ids, text, turn._tool_calls, status), None

@@ -17,7 +17,7 @@ class TurnSlots:
 
     async def acquire(self, mail: Mail) -> bool:
         """Wait for a slot. Returns false, without one, if the turn is stopped first."""
-        with mail.stoppable():
+        with mail:
             await self._limiter.acquire_on_behalf_of(mail)
             return True
         return False

@@ -33,6 +33,7 @@ class Turn:
         "_earlier",
         "_ends",
         "_history",
+        "_ids",
         "_over",
         "_pieces",
         "_services",
@@ -54,6 +55,7 @@ class Turn:
         conversation_id: str,
         transcript: Sequence[Message],
         messages: tuple[Message, ...],
+        message_ids: tuple[str, ...],
         attempt: int,
     ) -> None:
         self.key = key
@@ -63,6 +65,7 @@ class Turn:
         self.context: dict[str, Any] = {}
         self.mode: str | None = None
         self._services = services
+        self._ids = message_ids
         self._history = transcript
         self._earlier = len(transcript) - len(messages)
         self._pieces: list[str] = []
@@ -77,6 +80,8 @@ class Turn:
     @property
     def text(self) -> str:
         """What the user wrote. Merged messages are joined by line breaks."""
+        if len(self.messages) == 1:
+            return self.messages[0].text
         return "\n".join([message.text for message in self.messages if message.text])
 
     @property

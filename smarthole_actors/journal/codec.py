@@ -1,7 +1,7 @@
 """Turns records into SQLite values and back."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
+from typing import Annotated, get_args
 
 from pydantic import Field, TypeAdapter
 
@@ -12,6 +12,8 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _EVENT: TypeAdapter[StoredEvent] = TypeAdapter(Annotated[StoredEvent, Field(discriminator="type")])
 _MESSAGE = TypeAdapter(Message)
+_SERIALIZERS = {kind: TypeAdapter(kind).serializer for kind in get_args(StoredEvent)}
+_NOT_STORED = {"cursor"}
 
 
 def dump_time(when: datetime) -> int:
@@ -23,7 +25,7 @@ def load_time(microseconds: int) -> datetime:
 
 
 def dump_event(event: StoredEvent) -> str:
-    return _EVENT.dump_json(event, exclude={"cursor"}).decode()
+    return _SERIALIZERS[type(event)].to_json(event, exclude=_NOT_STORED).decode()
 
 
 def load_event(position: int, body: str) -> StoredEvent:
@@ -33,7 +35,7 @@ def load_event(position: int, body: str) -> StoredEvent:
 
 
 def dump_message(message: Message) -> str:
-    return _MESSAGE.dump_json(message).decode()
+    return _MESSAGE.serializer.to_json(message).decode()
 
 
 def load_message(body: str) -> Message:

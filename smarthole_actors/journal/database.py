@@ -13,6 +13,13 @@ SCHEMA_VERSION = 1
 
 _APPLICATION_ID = int.from_bytes(b"SHol")
 _BUSY_SECONDS = 10.0
+_PRAGMAS = (
+    "synchronous = FULL",
+    "foreign_keys = ON",
+    "secure_delete = ON",
+    "temp_store = MEMORY",
+    "cache_size = -32768",  # KiB
+)
 
 # Times are microseconds since 1970 in UTC, and bodies are JSON. `owner` names the program that
 # answers a row, so that one program never takes up another's mail or deadlines.
@@ -37,7 +44,6 @@ CREATE TABLE events (
     body TEXT NOT NULL
 );
 CREATE INDEX events_by_conversation ON events (conversation_id);
-CREATE INDEX events_by_key ON events (key);
 
 CREATE TABLE mail (
     number INTEGER PRIMARY KEY,
@@ -135,10 +141,14 @@ def _damaged(path: Path | str, detail: str) -> StorageError:
 
 def _connect(target: str) -> sqlite3.Connection:
     connection = sqlite3.connect(
-        target, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        target,
+        timeout=_BUSY_SECONDS,
+        isolation_level=None,
+        check_same_thread=False,
+        cached_statements=256,
     )
     try:
-        for pragma in ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON"):
+        for pragma in _PRAGMAS:
             connection.execute(f"PRAGMA {pragma}")
     except sqlite3.Error:
         connection.close()

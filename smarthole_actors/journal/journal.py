@@ -5,7 +5,6 @@ import sqlite3
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import anyio
@@ -15,7 +14,7 @@ from smarthole_actors.actors import Actor, Supervisor
 from smarthole_actors.actors.promise import Promise
 from smarthole_actors.errors import StorageError
 from smarthole_actors.journal.database import storage_error
-from smarthole_actors.journal.store import News, Store
+from smarthole_actors.journal.store import News, Progress, Store
 from smarthole_actors.journal.transcript import TranscriptCache
 from smarthole_actors.records import Message
 
@@ -28,13 +27,15 @@ TRANSCRIPT_CACHE_BYTES = 64 * 1024 * 1024
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 5.0
 
 
-@dataclass(slots=True)
-class _Call:
-    function: Callable[[Store], Any]
+class Call(Promise[T]):
+    """The store's thread sets `result` or `failure`, and the loop then settles the promise."""
+
+    __slots__ = ("failure", "function", "result", "writes")
+
+    function: Callable[[Store], T]
     writes: bool
-    promise: Promise[Any]
-    result: Any = None
-    error: Exception | None = None
+    result: T
+    failure: Exception | None
 
 
 class Journal(Actor[None, None]):
@@ -45,12 +46,51 @@ class Journal(Actor[None, None]):
         self._store = store
         self._name = name
         self._group = supervisor.group(lambda _: self, name="journal", restart=None)
-        self._waiting: deque[_Call] = deque()
-        self._finished: deque[_Call | News] = deque()
+        self._waiting: deque[Call[Any]] = deque()
+        self._finished: deque[Call[Any] | News] = deque()
+        self._working = False
         self._store_lock = threading.Lock()
         self._transcripts = TranscriptCache(TRANSCRIPT_CACHE_BYTES if store.blocking else None)
         self.listeners: list[Callable[[News], None]] = []
         self.owed_jobs = self.failed_jobs = 0
+        self.cached_transcript = self._transcripts.get
+        self.kept: Call[None] = Call(supervisor.loop)
+        """Stands for any write that is already made."""
+        self.kept.failure = None
+        self.kept.resolve(None)
+
+    def accept(self, key: str, message: Message) -> Call[None]:
+        if self._store.blocking:
+            return self._submit(lambda store: store.accept(key, message), writes=True)
+        self._store.accept(key, message)
+        return self.kept
+
+    async def advance(
+        self,
+        steps: Sequence[Progress],
+        on_trouble: Callable[[StorageError], None] | None = None,
+        after: Call[None] | None = None,
+    ) -> None:
+        """Keep all of these steps or none. Given `on_trouble`, it insists.
+
+        The steps may share a commit with the earlier write `after`, and are dropped if that fails.
+        """
+        if not self._store.blocking:
+            self._store.advance(*steps)
+            self._announce(self._store.news())
+            return
+
+        def advance(store: Store) -> None:
+            if after is None or after.failure is None:
+                store.advance(*steps)
+
+        try:
+            await self._submit(advance, writes=True).wait()
+        except StorageError:
+            if on_trouble is None:
+                raise
+            if after is None or after.failure is None:
+                await self.insist(advance, on_trouble=on_trouble)
 
     def write(self, function: Callable[[Store], T]) -> Promise[T]:
         """Queue a change. Changes are made in the order of these calls, waited for or not."""
@@ -83,30 +123,28 @@ class Journal(Actor[None, None]):
         """Follow a conversation from its first message, which saves reading it back."""
         self._transcripts.put(conversation_id, [])
 
-    async def transcript(
+    async def load_transcript(
         self, conversation_id: str, on_trouble: Callable[[StorageError], None]
-    ) -> Sequence[Message]:
+    ) -> list[Message]:
         """An open conversation's messages. Only its own actor calls, so no write is under way."""
-        messages = self._transcripts.get(conversation_id)
-        if messages is None:
-            found = await self.insist(
-                lambda store: store.conversation(conversation_id),
-                writes=False,
-                on_trouble=on_trouble,
-            )
-            messages = list(found.messages) if found else []
-            self._transcripts.put(conversation_id, messages)
+        found = await self.insist(
+            lambda store: store.conversation(conversation_id), writes=False, on_trouble=on_trouble
+        )
+        messages = list(found.messages) if found else []
+        self._transcripts.put(conversation_id, messages)
         return messages
 
     def drop_transcript(self, conversation_id: str) -> None:
         self._transcripts.drop(conversation_id)
 
     async def receive(self, _: None, /) -> None:
-        while self._waiting:
-            try:
+        try:
+            while self._waiting:
                 await self._supervisor.run_blocking(self._run_batch)
-            finally:
                 self._announce_finished()
+        finally:
+            self._working = False
+            self._announce_finished()
 
     async def aclose(self) -> None:
         """Commit what is still queued, once the supervisor has closed."""
@@ -121,34 +159,36 @@ class Journal(Actor[None, None]):
             await self._supervisor.run_blocking(finish)
             self._announce_finished()
 
-    def _submit(self, function: Callable[[Store], T], writes: bool) -> Promise[T]:
-        if self._supervisor.closed:
+    def _submit(self, function: Callable[[Store], T], writes: bool) -> Call[T]:
+        if self._supervisor.loop.stopping:
             raise self._supervisor.closed_error()
-        promise: Promise[T] = Promise(self._supervisor.loop)
+        call: Call[T] = Call(self._supervisor.loop)
+        call.function, call.writes, call.failure = function, writes, None
         if self._store.blocking:
-            self._waiting.append(_Call(function, writes, promise))
-            self._group.nudge()
+            self._waiting.append(call)
+            if not self._working:
+                self._working = True
+                self._group.nudge()
         else:
-            promise.resolve(function(self._store))
+            call.resolve(function(self._store))
             if writes:
                 self._announce(self._store.news())
-        return promise
+        return call
 
     def _announce_finished(self) -> None:
         while self._finished:
             item = self._finished.popleft()
             if isinstance(item, News):
                 self._announce(item)
-            elif item.error is not None:
-                item.promise.reject(item.error)
+            elif item.failure is not None:
+                item.reject(item.failure)
             else:
-                item.promise.resolve(item.result)
+                item.resolve(item.result)
 
     def _announce(self, news: News) -> None:
         self.owed_jobs, self.failed_jobs = news.owed_jobs, news.failed_jobs
         if news.events or news.jobs_changed:
-            for event in news.events:
-                self._transcripts.follow(event)
+            self._transcripts.follow(news.events)
             for listener in self.listeners:
                 listener(news)
 
@@ -165,7 +205,7 @@ class Journal(Actor[None, None]):
                     try:
                         call.result = call.function(self._store)
                     except Exception as error:
-                        call.error = self._translate(error)
+                        call.failure = self._translate(error)
             try:
                 self._finished.append(self._store.news())
             except (sqlite3.Error, ValidationError):
@@ -174,7 +214,7 @@ class Journal(Actor[None, None]):
                 )
             self._finished += batch
 
-    def _commit(self, calls: list[_Call]) -> None:
+    def _commit(self, calls: list[Call[Any]]) -> None:
         try:
             with self._store.transaction():
                 for call in calls:
@@ -183,7 +223,7 @@ class Journal(Actor[None, None]):
             locked = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
             if len(calls) == 1 or locked:
                 for call in calls:
-                    call.error = self._translate(error)
+                    call.failure = self._translate(error)
             else:
                 # One call at fault, or too large for the room left, must not fail the others.
                 self._commit(calls[: len(calls) // 2])

@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from smarthole_actors.events import (
-    Ended,
     MessageAdded,
     Outcome,
     Reply,
     Retrospection,
     StoredEvent,
     TurnFailure,
+    TurnOutcome,
     stamp,
 )
 from smarthole_actors.journal.memory_jobs import MemoryJobs
@@ -61,7 +61,7 @@ class MemoryStore(MemoryJobs):
         self._threads: dict[str, _Thread] = {}
         self._by_key: dict[str, dict[str, _Thread]] = {}
         self._spare: OrderedDict[str, _Thread] = OrderedDict()
-        self._mail: dict[tuple[str, str], PendingMail] = {}
+        self._mail: dict[tuple[str, str], tuple[Message, int]] = {}
         self._outcomes: dict[tuple[str, str], Outcome] = {}
 
     def transaction(self) -> AbstractContextManager[None]:
@@ -76,30 +76,30 @@ class MemoryStore(MemoryJobs):
         pass
 
     def accept(self, key: str, message: Message) -> None:
-        self._mail[key, message.id] = PendingMail(key, message, 0)
+        self._mail[key, message.id] = (message, 0)
 
-    def advance(self, progress: Progress) -> None:
-        key = progress.key
-        thread = self._threads.get(progress.conversation_id) or self._open(progress)
-        thread.deadline = progress.deadline or thread.deadline
-        for message_id in progress.started:
-            _, message, attempts = self._mail[key, message_id]
-            self._mail[key, message_id] = PendingMail(key, message, attempts + 1)
-        outcome = None
-        for event in progress.events:
-            self._append(thread, event)
-            if isinstance(event, Reply | TurnFailure):
-                outcome = event
-                for message_id in event.message_ids:
-                    self._mail.pop((key, message_id), None)
-                    self._outcomes[key, message_id] = event
-            elif isinstance(event, Ended):
-                thread.ended_at = event.at
-        for kind in progress.owed:
-            carried = outcome if kind == DELIVERY else None
-            thread.jobs += (self._add_job(kind, key, thread.id, carried),)
-        if thread.ended_at is not None:
-            self._apply_retention(thread)
+    def advance(self, *steps: Progress) -> None:
+        for key, conversation_id, events, started, deadline, owed in steps:
+            thread = self._threads.get(conversation_id) or self._open(events[0])
+            thread.deadline = deadline or thread.deadline
+            for message_id in started:
+                message, attempts = self._mail[key, message_id]
+                self._mail[key, message_id] = (message, attempts + 1)
+            outcome = None
+            for event in events:
+                self._append(thread, event)
+                if event.type == "ended":
+                    thread.ended_at = event.at
+                elif isinstance(event, TurnOutcome):
+                    outcome = event
+                    for message_id in event.message_ids:
+                        self._mail.pop((key, message_id), None)
+                        self._outcomes[key, message_id] = event
+            for kind in owed:
+                carried = outcome if kind == DELIVERY else None
+                thread.jobs += (self._add_job(kind, key, thread.id, carried),)
+            if thread.ended_at is not None:
+                self._apply_retention(thread)
 
     def open_conversations(self) -> list[OpenConversation]:
         return [
@@ -109,7 +109,7 @@ class MemoryStore(MemoryJobs):
         ]
 
     def pending_mail(self) -> list[PendingMail]:
-        return list(self._mail.values())
+        return [PendingMail(key, *mail) for (key, _), mail in self._mail.items()]
 
     def outcome(self, key: str, message_id: str, now: datetime) -> Outcome | None:
         outcome = self._outcomes.get((key, message_id))
@@ -120,8 +120,9 @@ class MemoryStore(MemoryJobs):
         thread = self._threads.get(conversation_id)
         return conversation_of(thread.events) if thread else None
 
-    def conversations(self, key: str) -> list[Conversation]:
-        return [conversation_of(thread.events) for thread in self._threads_of(key)]
+    def conversations(self, key: str, limit: int | None = None) -> list[Conversation]:
+        threads = self._threads_of(key)[-limit if limit else 0 :]
+        return [conversation_of(thread.events) for thread in threads]
 
     def events(self, key: str | None, after: int, until: int, limit: int) -> list[StoredEvent]:
         threads = self._threads.values() if key is None else self._threads_of(key)
@@ -188,8 +189,8 @@ class MemoryStore(MemoryJobs):
     def _threads_of(self, key: str) -> list[_Thread]:
         return list(self._by_key.get(key, {}).values())
 
-    def _open(self, progress: Progress) -> _Thread:
-        thread = _Thread(progress.conversation_id, progress.key, progress.events[0].at)
+    def _open(self, first: StoredEvent) -> _Thread:
+        thread = _Thread(first.conversation_id, first.key, first.at)
         self._threads[thread.id] = self._by_key.setdefault(thread.key, {})[thread.id] = thread
         return thread
 

@@ -8,13 +8,10 @@ from datetime import datetime
 from typing import cast
 
 from smarthole_actors.events import (
-    Ended,
-    MessageAdded,
     Outcome,
-    Reply,
     Retrospection,
     StoredEvent,
-    TurnFailure,
+    TurnOutcome,
     stamp,
 )
 from smarthole_actors.journal.codec import (
@@ -26,6 +23,7 @@ from smarthole_actors.journal.codec import (
     load_time,
 )
 from smarthole_actors.journal.sqlite_jobs import SqliteJobs
+from smarthole_actors.journal.sqlite_rows import run_for_rows
 from smarthole_actors.journal.store import (
     DELIVERY,
     Erased,
@@ -41,6 +39,8 @@ from smarthole_actors.records import Conversation, Message
 
 _SWEEP_ROWS = 500
 _SCRUB_WAIT_MS = 200  # Every turn waits behind it.
+_LAST_POSITION = "SELECT seq FROM sqlite_sequence WHERE name = 'events'"
+_OF_KEY = "conversation_id IN (SELECT id FROM conversations WHERE key = ?)"
 _NEEDED_BY_NO_JOB = "NOT EXISTS (SELECT 1 FROM jobs WHERE conversation_id = conversations.id)"
 
 
@@ -51,11 +51,11 @@ class SqliteStore(SqliteJobs):
 
     def __init__(self, database: sqlite3.Connection, retention: Retention, owner: str = "") -> None:
         super().__init__(database)
-        self._database = database
         self._retention = retention
         self._owner = owner
         self._data_version = self._number("PRAGMA data_version")
-        self.position = self._number("SELECT seq FROM sqlite_sequence WHERE name = 'events'")
+        self.position = self._number(_LAST_POSITION)
+        self._ending_keys: set[str] = set()
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -63,10 +63,14 @@ class SqliteStore(SqliteJobs):
         known = None
         try:
             self._notice_other_writers()
+            self.position = self._number(_LAST_POSITION)  # Another's events may be gone again.
             known, position = len(self._news.events), self.position
             yield
+            self._drop_surplus()
             self._sql("COMMIT")
         except BaseException:
+            self._rows.discard()
+            self._ending_keys.clear()
             if known is not None:
                 del self._news.events[known:]
                 self.position = position
@@ -84,41 +88,27 @@ class SqliteStore(SqliteJobs):
         self._database.close()
 
     def accept(self, key: str, message: Message) -> None:
-        self._sql(
-            "REPLACE INTO mail (key, message_id, owner, user, body) VALUES (?, ?, ?, ?, ?)",
-            (key, message.id, self._owner, message.user, dump_message(message)),
+        self._rows.accepted.append(
+            (key, message.id, self._owner, message.user, dump_message(message))
         )
 
-    def advance(self, progress: Progress) -> None:
-        key, conversation_id = progress.key, progress.conversation_id
-        if progress.events and isinstance(first := progress.events[0], MessageAdded):
-            self._sql(
-                """INSERT OR IGNORE INTO conversations (id, key, owner, deadline)
-                VALUES (?, ?, ?, ?)""",
-                (conversation_id, key, self._owner, dump_time(first.at)),
-            )
-        if progress.deadline is not None:
-            self._sql(
-                "UPDATE conversations SET deadline = ? WHERE id = ?",
-                (dump_time(progress.deadline), conversation_id),
-            )
-        for message_id in progress.started:
-            self._sql(
-                "UPDATE mail SET attempts = attempts + 1 WHERE key = ? AND message_id = ?",
-                (key, message_id),
-            )
-        outcome_position = None
-        for event in progress.events:
-            self._append(event)
-            if isinstance(event, Reply | TurnFailure):
-                outcome_position = self.position
-        for kind in progress.owed:
-            self._sql(
-                "INSERT INTO jobs (kind, key, conversation_id, position) VALUES (?, ?, ?, ?)",
-                (kind, key, conversation_id, outcome_position if kind == DELIVERY else None),
-            )
-        if progress.events and isinstance(progress.events[-1], Ended):
-            self._drop_surplus(key)
+    def advance(self, *steps: Progress) -> None:
+        rows, owner = self._rows, self._owner
+        for key, conversation_id, events, started, deadline, owed in steps:
+            if events and events[0].type == "message":
+                rows.opened.append((conversation_id, key, owner, dump_time(events[0].at)))
+            if deadline is not None:
+                rows.deadlines.append((conversation_id, key, owner, dump_time(deadline)))
+            for message_id in started:
+                rows.started.append((key, message_id))
+            outcome_position = None
+            for event in events:
+                self._append(event)
+                if isinstance(event, TurnOutcome):
+                    outcome_position = self.position
+            for kind in owed:
+                position = outcome_position if kind == DELIVERY else None
+                rows.jobs.append((kind, key, conversation_id, position))
 
     def open_conversations(self) -> list[OpenConversation]:
         rows = self._sql(
@@ -145,9 +135,12 @@ class SqliteStore(SqliteJobs):
         events = self._events("conversation_id = ? ORDER BY position", conversation_id)
         return conversation_of(events) if events else None
 
-    def conversations(self, key: str) -> list[Conversation]:
+    def conversations(self, key: str, limit: int | None = None) -> list[Conversation]:
+        newest = "SELECT id FROM conversations WHERE key = ? ORDER BY number DESC LIMIT ?"
         grouped: dict[str, list[StoredEvent]] = {}
-        for event in self._events("key = ? ORDER BY position", key):
+        for event in self._events(
+            f"conversation_id IN ({newest}) ORDER BY position", key, limit or -1
+        ):
             grouped.setdefault(event.conversation_id, []).append(event)
         return [conversation_of(events) for events in grouped.values()]
 
@@ -162,14 +155,16 @@ class SqliteStore(SqliteJobs):
         page = "position > ? AND position <= ? ORDER BY position LIMIT ?"
         if key is None:
             return self._events(page, after, until, limit)
-        return self._events(f"key = ? AND {page}", key, after, until, limit)
+        # Through the conversations: an index of events by key would cost every turn a page.
+        wanted = f"SELECT position FROM events WHERE {_OF_KEY} AND {page}"
+        return self._events(f"position IN ({wanted}) ORDER BY position", key, after, until, limit)
 
     def finish_job(self, job_id: int, event: Retrospection | None = None) -> None:
         for (key,) in self._sql("SELECT key FROM jobs WHERE id = ?", (job_id,)).fetchall():
             self._sql("DELETE FROM jobs WHERE id = ?", (job_id,))
             if event is not None:
                 self._append(event)
-            self._drop_surplus(key)
+            self._ending_keys.add(key)
 
     def traces(self, user: str) -> list[Trace]:
         rows = self._sql(
@@ -181,7 +176,7 @@ class SqliteStore(SqliteJobs):
 
     def erase(self, key: str, user: str) -> Erased:
         whose = {"key": key, "user": user}
-        theirs = "key = :key AND user = :user"
+        theirs = f"{_OF_KEY.replace('?', ':key')} AND user = :user"
         joined = f"conversation_id IN (SELECT conversation_id FROM events WHERE {theirs})"
         rows = self._sql(
             f"SELECT conversation_id, type FROM events WHERE {theirs}", whose
@@ -191,11 +186,12 @@ class SqliteStore(SqliteJobs):
         jobs = [job_id for (job_id,) in self._sql(f"SELECT id FROM jobs WHERE {doomed}", whose)]
         self._sql(f"DELETE FROM jobs WHERE {doomed}", whose)
         self._sql(f"DELETE FROM events WHERE type = 'retrospection' AND {joined}", whose)
-        for table in ("events", "outcomes"):
-            self._sql(f"DELETE FROM {table} WHERE {theirs}", whose)
+        self._sql(f"DELETE FROM events WHERE {theirs}", whose)
+        self._sql("DELETE FROM outcomes WHERE key = :key AND user = :user", whose)
         # Mail of this owner that is still here came after the call, and is new.
         self._sql(
-            f"DELETE FROM mail WHERE {theirs} AND owner != :owner", {**whose, "owner": self._owner}
+            "DELETE FROM mail WHERE key = :key AND user = :user AND owner != :owner",
+            {**whose, "owner": self._owner},
         )
         touched = list(dict.fromkeys(conversation_id for conversation_id, _ in rows))
         emptied = [each for each in touched if self._drop_if_deserted(each)]
@@ -248,43 +244,40 @@ class SqliteStore(SqliteJobs):
                 self.position = int(events[-1].cursor)
 
     def _append(self, event: StoredEvent) -> None:
+        rows, key, id_, owner = self._rows, event.key, event.conversation_id, self._owner
         body, user = dump_event(event), user_of(event)
-        row = self._sql(
-            "INSERT INTO events (conversation_id, key, type, user, body) VALUES (?, ?, ?, ?, ?)",
-            (event.conversation_id, event.key, event.type, user, body),
-        )
-        self.position = cast(int, row.lastrowid)
+        self.position += 1
         stamp(event, str(self.position))
         self._news.events.append(event)
-        if isinstance(event, Reply | TurnFailure):
-            self._settle_mail(event, body)
-        elif isinstance(event, Ended):
-            self._sql(
-                "UPDATE conversations SET ended_at = ? WHERE id = ?",
-                (dump_time(event.at), event.conversation_id),
-            )
+        rows.events.append((self.position, id_, key, event.type, user, body))
+        if isinstance(event, TurnOutcome):
+            # The outcome is copied, because an id can outlast its conversation's retention.
+            kept = (owner, user, dump_time(event.at), self.position, body)
+            for message_id in event.message_ids:
+                rows.answered.append((key, message_id))
+                rows.outcomes.append((key, message_id, *kept))
+        elif event.type == "ended":
+            rows.ended.append((id_, key, owner, dump_time(event.at)))
+            self._ending_keys.add(key)
         elif user is not None:
-            self._sql(
-                "INSERT OR IGNORE INTO traces VALUES (?, ?, ?)",
-                (user, event.conversation_id, event.key),
-            )
+            rows.traces.append((user, id_, key))
 
-    def _settle_mail(self, outcome: Outcome, body: str) -> None:
-        # The outcome is copied, because an id can outlast its conversation's retention.
-        kept = (self._owner, outcome.user, dump_time(outcome.at), self.position, body)
-        for message_id in outcome.message_ids:
-            mail = (outcome.key, message_id)
-            self._sql("DELETE FROM mail WHERE key = ? AND message_id = ?", mail)
-            self._sql("REPLACE INTO outcomes VALUES (?, ?, ?, ?, ?, ?, ?)", (*mail, *kept))
-
-    def _drop_surplus(self, key: str) -> None:
-        if self._retention.count is not None:
+    def _drop_surplus(self) -> None:
+        """Apply `retention.count` to the keys on which a conversation or its job has ended."""
+        keys, count = [(key,) for key in self._ending_keys], self._retention.count
+        self._ending_keys.clear()
+        if not keys or count is None:
+            return
+        self._rows.write()
+        crowded = f"""SELECT column1 FROM (VALUES {{}}) WHERE EXISTS
+            (SELECT 1 FROM conversations WHERE key = column1 LIMIT 1 OFFSET {count:d})"""
+        for (key,) in run_for_rows(self._database, crowded, keys):
             self._sql(
                 f"""DELETE FROM conversations WHERE {_NEEDED_BY_NO_JOB} AND number IN (
                     SELECT number FROM conversations
                     WHERE key = ? AND owner = ? AND ended_at NOT NULL
                     ORDER BY ended_at DESC, number DESC LIMIT -1 OFFSET ?)""",
-                (key, self._owner, self._retention.count),
+                (key, self._owner, count),
             )
 
     def _drop_if_deserted(self, conversation_id: str) -> bool:

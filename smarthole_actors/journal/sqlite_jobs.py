@@ -1,11 +1,12 @@
 import json
 import sqlite3
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import cast
 
 from smarthole_actors.events import Outcome
 from smarthole_actors.journal.codec import load_event
+from smarthole_actors.journal.sqlite_rows import Rows
 from smarthole_actors.journal.store import DELIVERY, Draft, News
 from smarthole_actors.records import Job, JobState
 
@@ -16,8 +17,15 @@ class SqliteJobs:
     """The job table of the SQLite store."""
 
     def __init__(self, database: sqlite3.Connection) -> None:
-        self._sql = database.execute
+        self._database = database
+        self._rows = Rows(database)
         self._news = News()
+
+    def _sql(
+        self, statement: str, values: Sequence[object] | Mapping[str, object] = ()
+    ) -> sqlite3.Cursor:
+        self._rows.write()
+        return self._database.execute(statement, values)
 
     def jobs(
         self,

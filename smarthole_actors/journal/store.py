@@ -102,7 +102,7 @@ class Store(Protocol):
 
     def accept(self, key: str, message: Message) -> None: ...
 
-    def advance(self, progress: Progress) -> None: ...
+    def advance(self, *steps: Progress) -> None: ...
 
     def open_conversations(self) -> list[OpenConversation]: ...
 
@@ -116,8 +116,8 @@ class Store(Protocol):
 
     def conversation(self, conversation_id: str) -> Conversation | None: ...
 
-    def conversations(self, key: str) -> list[Conversation]:
-        """Oldest first."""
+    def conversations(self, key: str, limit: int | None = None) -> list[Conversation]:
+        """Oldest first: all, or the newest `limit`."""
         ...
 
     def events(self, key: str | None, after: int, until: int, limit: int) -> list[StoredEvent]:

@@ -6,12 +6,9 @@ from dataclasses import replace
 
 from smarthole_actors.events import (
     Ended,
-    MessageAdded,
     Outcome,
-    Reply,
     Retrospection,
     StoredEvent,
-    TurnFailure,
 )
 from smarthole_actors.records import Conversation, Message, TurnStatus
 
@@ -19,11 +16,11 @@ _MESSAGE_OVERHEAD = 400
 
 
 def fold(messages: list[Message], event: StoredEvent) -> None:
-    if isinstance(event, MessageAdded):
+    if event.type == "message":
         messages.append(event.message)
-    elif isinstance(event, Reply):
+    elif event.type == "reply":
         _close_turn(messages, event, event.status, None)
-    elif isinstance(event, TurnFailure):
+    elif event.type == "turn_failed":
         _close_turn(messages, event, "failed", event.error)
 
 
@@ -33,17 +30,11 @@ def _close_turn(
     if status != "complete":
         asked = slice(-len(outcome.message_ids), None)
         messages[asked] = [replace(each, status=status, error=error) for each in messages[asked]]
-    if outcome.text or outcome.tool_calls:
+    text, calls = outcome.text, outcome.tool_calls
+    if text or calls:
+        id_ = f"{outcome.message_ids[-1]}:reply"
         messages.append(
-            Message(
-                f"{outcome.message_id}:reply",
-                "assistant",
-                outcome.text,
-                outcome.at,
-                tool_calls=outcome.tool_calls,
-                status=status,
-                error=error,
-            )
+            Message(id_, "assistant", text, outcome.at, None, None, calls, status, error)
         )
 
 
@@ -65,14 +56,7 @@ def conversation_of(events: Sequence[StoredEvent]) -> Conversation:
 
 def user_of(event: StoredEvent) -> str | None:
     """Who said this, or was answered by it."""
-    return None if isinstance(event, Ended | Retrospection) else event.user
-
-
-def _weight(message: Message) -> int:
-    weight = _MESSAGE_OVERHEAD + len(message.text)
-    if message.data is not None or message.tool_calls:
-        weight += len(repr((message.data, message.tool_calls)))
-    return weight
+    return None if event.type == "ended" or event.type == "retrospection" else event.user
 
 
 class TranscriptCache:
@@ -86,7 +70,7 @@ class TranscriptCache:
 
     def get(self, conversation_id: str) -> list[Message] | None:
         messages = self._transcripts.get(conversation_id)
-        if messages is not None:
+        if messages is not None and self._capacity is not None:
             self._transcripts.move_to_end(conversation_id)
         return messages
 
@@ -99,19 +83,28 @@ class TranscriptCache:
         self._transcripts.pop(conversation_id, None)
         self._total -= self._weights.pop(conversation_id, 0)
 
-    def follow(self, event: StoredEvent) -> None:
-        messages = self._transcripts.get(event.conversation_id)
-        if isinstance(event, Ended):
-            self.drop(event.conversation_id)
-        elif messages is not None:
-            known = len(messages)
-            fold(messages, event)
-            self._weigh(event.conversation_id, messages[known:])
+    def follow(self, events: Sequence[StoredEvent]) -> None:
+        for event in events:
+            messages = self._transcripts.get(event.conversation_id)
+            if messages is None:
+                continue
+            if event.type == "ended":
+                self.drop(event.conversation_id)
+            elif self._capacity is None:
+                fold(messages, event)
+            else:
+                known = len(messages)
+                fold(messages, event)
+                self._weigh(event.conversation_id, messages[known:])
 
     def _weigh(self, conversation_id: str, added: list[Message]) -> None:
         if self._capacity is None:
             return
-        weight = sum(map(_weight, added))
+        weight = 0
+        for message in added:
+            weight += _MESSAGE_OVERHEAD + len(message.text)
+            if message.data is not None or message.tool_calls:
+                weight += len(repr((message.data, message.tool_calls)))
         self._weights[conversation_id] = self._weights.get(conversation_id, 0) + weight
         self._total += weight
         while self._total > self._capacity:

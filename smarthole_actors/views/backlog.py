@@ -23,14 +23,18 @@ class Backlog:
     def __init__(
         self, after: str | None, position: int, running: Iterable[Passing], read_page: ReadPage
     ) -> None:
-        self.start = after or str(position)
+        self.start = after or f"{position}.1"
         self._read_page = read_page
         self._read_to, self._until = (start := parse_cursor(self.start))[0], position
         self._stored: deque[StoredEvent] = deque()
-        if after is None:
-            # Moved up to the present, or resuming from one would lead back before this view.
-            running = [replace(each, cursor=f"{position}.{_place(each)[1]}") for each in running]
-        missed = sorted((event for event in running if _place(event) > start), key=_place)
+        # A running turn's events are told apart by their ticks, and moved up to the present: from
+        # their own place, resuming would lead back before what this view has already seen.
+        missed = [
+            replace(event, cursor=f"{max(_place(event)[0], start[0])}.{_place(event)[1]}")
+            for event in running
+            if (_place(event)[1] > start[1] if start[1] else _place(event) > start)
+        ]
+        missed.sort(key=_place)
         self._passing = deque(_join_deltas(missed))
 
     async def next(self) -> Event | None:

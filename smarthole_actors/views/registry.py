@@ -2,7 +2,7 @@ import functools
 import itertools
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeAlias
 
 from smarthole_actors.actors import Actor, Supervisor
@@ -24,7 +24,7 @@ class ViewRegistry(Actor[None, None]):
 
     def __init__(self, supervisor: Supervisor, position: int, read_events: ReadEvents) -> None:
         self._supervisor = supervisor
-        self._position = position
+        self._position = str(position)
         self._read_events = read_events
         self._group = supervisor.group(lambda _: self, name="view registry", restart=None)
         self._views: dict[str | None, tuple[View, ...]] = {}
@@ -39,13 +39,15 @@ class ViewRegistry(Actor[None, None]):
             parse_cursor(after)
         return View(self, self._supervisor.loop, key, after)
 
-    def publish(self, events: Iterable[StoredEvent]) -> None:
+    def publish(self, events: Sequence[StoredEvent]) -> None:
         """Send events that the journal has committed."""
-        for event in events:
-            self._position = int(event.cursor)
-            if self._running and isinstance(event, TurnOutcome):
-                self._running.pop(event.key, None)
-            self._enqueue(event)
+        if events:
+            self._position = events[-1].cursor
+        if self._views or self._running:
+            for event in events:
+                if isinstance(event, TurnOutcome):
+                    self._running.pop(event.key, None)
+                self._enqueue(event)
 
     def stream(self, event: Passing) -> None:
         """Send an event of a running turn, and keep it for views that join before the turn ends."""
@@ -61,7 +63,7 @@ class ViewRegistry(Actor[None, None]):
         turns = self._running.values() if view.key is None else [self._running.get(view.key, [])]
         return Backlog(
             view.cursor or None,
-            self._position,
+            int(self._position),
             itertools.chain.from_iterable(turns),
             functools.partial(self._read_events, view.key),
         )

@@ -9,9 +9,12 @@ WAITING = Waiting("old", NOON)
 
 
 def test_mail_opens_continues_or_replaces_a_conversation():
-    assert lifecycle.begin(None, NOON, "new") == (Answering("new"), None)
-    assert lifecycle.begin(WAITING, NOON, "new") == (Answering("old"), None)
-    assert lifecycle.begin(WAITING, LATER, "new") == (Answering("new"), Ending("old", NOON, "idle"))
+    assert lifecycle.begin(None, NOON, lambda: "new") == (Answering("new"), None)
+    assert lifecycle.begin(WAITING, NOON, lambda: "new") == (Answering("old"), None)
+    assert lifecycle.begin(WAITING, LATER, lambda: "new") == (
+        Answering("new"),
+        Ending("old", NOON, "idle"),
+    )
 
 
 def test_a_turn_arms_the_deadline_or_ends():

@@ -310,3 +310,81 @@ async def test_a_turn_holding_the_last_slot_can_ask_another_key():
 
     async with open_runtime(Settings(max_concurrent_turns=1), responder=respond) as runtime:
         assert (await runtime.ask("outer", "go")).text == "answer"
+
+
+@virtual_time
+async def test_a_turn_that_asks_many_keys_lends_only_its_one_slot(configure):
+    async def respond(turn):
+        if turn.key == "boss":
+            async with anyio.create_task_group() as asks:
+                for key in "abcde":
+                    asks.start_soon(runtime.ask, key, "work")
+        else:
+            await anyio.sleep(1)
+
+    async with open_runtime(configure(max_concurrent_turns=1), responder=respond) as runtime:
+        await runtime.ask("boss", "go")
+        assert anyio.current_time() == 5
+
+
+@virtual_time
+async def test_an_exception_that_cannot_be_printed_fails_only_its_turn(configure):
+    class Unprintable(Exception):
+        def __str__(self):
+            raise AttributeError
+
+    async def respond(turn):
+        if turn.text == "first":
+            raise Unprintable
+        return "fine"
+
+    async with open_runtime(configure(), responder=respond) as runtime:
+        with pytest.raises(TurnFailed, match="Unprintable"):
+            await runtime.ask("a", "first")
+        assert (await runtime.ask("a", "second")).text == "fine"
+
+
+@virtual_time
+async def test_a_fault_in_the_library_reaches_the_caller_and_the_key_goes_on(
+    configure, monkeypatch
+):
+    async with open_runtime(configure(idle_timeout=5), responder=obey) as runtime:
+        with monkeypatch.context() as broken:
+            broken.setattr("smarthole_actors.conversation.actor.outcome_of", None)
+            with pytest.raises(TypeError):
+                await runtime.ask("a", "first")
+        assert (await runtime.ask("a", "second")).text == "re second"
+        await anyio.sleep(6)
+        assert runtime.statistics().open_conversations == runtime.statistics().queued_mail == 0
+
+
+@virtual_time
+async def test_calls_to_end_do_not_pile_up_behind_a_long_turn(configure):
+    async with open_runtime(configure(), responder=obey) as runtime:
+        await runtime.tell("a", "sleep:100")
+        for _ in range(50):
+            with anyio.move_on_after(1):
+                await runtime.end("a")
+        assert len(runtime._services.actors._cells["a"].mail) == 1
+        await runtime.end("a")
+        assert (await runtime.history("a"))[0].end_reason == "explicit"
+
+
+@virtual_time
+async def test_a_stopped_turn_does_not_stop_the_next_on_its_task(configure):
+    async def respond(turn):
+        if turn.key == "stopped":
+            await runtime.cancel(turn.key)
+        await anyio.sleep(turn.key == "waits")
+        return "done"
+
+    async def ask(key):
+        statuses[key] = (await runtime.ask(key, "go")).status
+
+    statuses = {}
+    async with open_runtime(configure(), responder=respond) as runtime:
+        for _ in range(3):
+            async with anyio.create_task_group() as users:
+                for key in ("quick", "stopped", "waits"):
+                    users.start_soon(ask, key)
+            assert statuses == {"quick": "complete", "stopped": "cancelled", "waits": "complete"}

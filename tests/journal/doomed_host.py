@@ -39,8 +39,8 @@ def die_at(owner, name, when, only_if=lambda *arguments: True):
     setattr(owner, name, faulty)
 
 
-def is_ending(_, progress):
-    return any(isinstance(event, Ended) for event in progress.events)
+def is_ending(_, *steps):
+    return any(isinstance(event, Ended) for step in steps for event in step.events)
 
 
 def announces(kind):

@@ -83,7 +83,6 @@ INSERT INTO "traces" VALUES('bob','876ab19bf521978e95b35c34','bob');
 CREATE INDEX conversations_by_key ON conversations (key, owner, ended_at);
 CREATE INDEX conversations_by_end ON conversations (owner, ended_at);
 CREATE INDEX events_by_conversation ON events (conversation_id);
-CREATE INDEX events_by_key ON events (key);
 CREATE INDEX outcomes_by_age ON outcomes (owner, at);
 CREATE INDEX jobs_by_conversation ON jobs (conversation_id);
 CREATE INDEX jobs_by_key ON jobs (key, kind, state);

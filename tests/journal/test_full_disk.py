@@ -40,6 +40,21 @@ async def test_a_message_that_cannot_be_kept_is_refused_and_uses_up_no_id(with_v
 
 
 @virtual_time
+async def test_a_turn_that_shares_a_commit_with_its_refused_message_does_not_begin(with_vault):
+    async with open_runtime(with_vault(), responder=obey) as runtime:
+        await runtime.ask("open", "before")
+        await limit_pages(runtime, 1)
+        for key in ("open", "new"):
+            with pytest.raises(StorageError, match="disk is full") as caught:
+                await runtime.ask(key, LARGE)
+            assert "message is kept" not in str(caught.value)
+        await limit_pages(runtime, 10**6)
+        await runtime.ask("open", "after")
+        assert await transcripts(runtime, "open") == [["before", "re before", "after", "re after"]]
+        assert (await runtime.history("new"), runtime.statistics().open_conversations) == ([], 1)
+
+
+@virtual_time
 async def test_a_reply_that_cannot_be_kept_is_recorded_once_there_is_room(with_vault):
     runs = []
 

@@ -56,8 +56,9 @@ def test_mail_is_pending_in_order_and_counts_its_attempts(new_store):
     first, second = (Message(id_, "user", "hi", NOON, "ann") for id_ in ("z", "a"))
     store.accept("k", first)
     store.accept("k", second)
-    store.advance(Progress("k", "c", [MessageAdded("k", "c", NOON, first)], ["z"]))
-    store.advance(Progress("k", "c", [], ["z"]))
+    for added in ([MessageAdded("k", "c", NOON, first)], []):
+        store.advance(Progress("k", "c", added, ["z"]))
+        assert len(store.pending_mail()) == 2
     assert store.pending_mail() == [("k", first, 2), ("k", second, 0)]
     assert store.open_conversations() == [("k", "c", NOON)]
 
@@ -130,7 +131,8 @@ def test_retention_by_count_spares_what_is_open_or_owed(new_store):
     (job,) = store.jobs()
     store.fail_job(job.id, "down")
     assert "owed" in ids(store)
-    store.finish_job(job.id)
+    with store.transaction():
+        store.finish_job(job.id)
     assert ids(store) == ["b", "c", "open"]
 
 
@@ -142,6 +144,14 @@ def test_retention_by_age_spares_what_is_open_or_owed(new_store):
     turn(store, "open")
     assert store.sweep(NOON + 2 * DAY) is False
     assert ids(store) == ["owed", "recent", "open"]
+
+
+def test_the_newest_conversations_can_be_read_alone(new_store):
+    store = new_store()
+    for name in "abc":
+        ended(store, name)
+    assert [each.id for each in store.conversations("k", 2)] == ["b", "c"]
+    assert store.conversations("k", 5) == store.conversations("k")
 
 
 def test_erasing_takes_one_users_turns_and_all_reflections(new_store):

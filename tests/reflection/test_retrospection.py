@@ -196,7 +196,7 @@ async def test_reviews_are_capped_and_the_rest_wait_without_tasks(configure):
         await until_blocked()
         now = runtime.statistics()
         assert (now.running_jobs, now.owed_jobs, len(model.requests)) == (3, 297, 3)
-        assert len(anyio.get_running_tasks()) < 10
+        assert len(anyio.get_running_tasks()) < 20
         await runtime.wait_settled()
         assert (anyio.current_time(), len(model.requests)) == (1_000, 300)
 

@@ -66,6 +66,21 @@ async def test_joining_mid_turn_gives_the_text_so_far(configure):
     assert (types(rest), rest[0].text) == (["delta", "reply"], "three")
 
 
+@pytest.mark.parametrize("read", range(4))
+@virtual_time
+async def test_a_view_that_joined_mid_turn_can_resume_before_it_has_read_all(configure, read):
+    async with open_runtime(configure(), responder=obey) as runtime:
+        for key in "abc":
+            await runtime.tell(key, f"say:{key} sleep:5")
+            await until_blocked()
+        await runtime.ask("d", "moves the position on")
+        async with runtime.view_all() as view:
+            events = [await anext(view) for _ in range(read)]
+        async with runtime.view_all(after=view.cursor) as view:
+            events += await arrived(view)
+    assert [(event.type, event.text) for event in events] == [("delta", key) for key in "abc"]
+
+
 @virtual_time
 async def test_a_cursor_survives_a_restart(with_vault):
     async with open_runtime(with_vault(), responder=obey) as runtime:

@@ -26,6 +26,7 @@ class Loop(ABC):
 
     # These are bound once, to spare each message a lookup of the running loop.
     time: Callable[[], float]
+    current_task: Callable[[], Any]
     cancel_scope: Callable[[], CancelScope]
     raise_if_cancelled: Callable[[], Awaitable[None]]
     virtual: bool
@@ -34,6 +35,7 @@ class Loop(ABC):
     def __init__(self) -> None:
         self.context: Context = copy_context()
         self.stopping = False
+        self._scopes: dict[Any, CancelScope] = {}
 
     @abstractmethod
     async def host_tasks(self, started: Callable[[], None]) -> None:
@@ -59,6 +61,27 @@ class Loop(ABC):
     @abstractmethod
     def yield_now(self) -> Awaitable[None]:
         """Let the other tasks run. On trio this never raises."""
+
+    def rest(self) -> None:  # noqa: B027
+        """All work is done for now: let go of any tasks that wait for more."""
+
+    def task_scope(self) -> CancelScope:
+        """The outermost scope of the running task, which `spawn` started. Opened on first use."""
+        task = self.current_task()
+        scope = self._scopes.get(task)
+        if scope is None:
+            scope = self._scopes[task] = self.cancel_scope()
+            scope.__enter__()
+        return scope
+
+    def close_task_scope(self, error: BaseException | None) -> bool | None:
+        """Returns whether `error` was that scope's own cancellation."""
+        scope = self._scopes.pop(self.current_task(), None)
+        if scope is None:
+            return None
+        if error is None:
+            return scope.__exit__(None, None, None)
+        return scope.__exit__(type(error), error, error.__traceback__)
 
     def cancellation_probe(self) -> Callable[[], object]:
         """Tells whether the running task itself has been cancelled, which only asyncio allows."""

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import anyio
 
-from smarthole_actors.actors.loops.base import CancelScope, Loop, Work
+from smarthole_actors.actors.loops.base import Loop, Work
 
 
 class AsyncioLoop(Loop):
@@ -15,11 +15,12 @@ class AsyncioLoop(Loop):
         self._loop = asyncio.get_running_loop()
         self.time = self._loop.time
         backend = anyio.lowlevel.current_token().backend_class
+        self.current_task = asyncio.current_task
         self.cancel_scope = backend.create_cancel_scope
         self.raise_if_cancelled = backend.checkpoint_if_cancelled
         self.virtual = getattr(self._loop, "virtual_time", False)
         self._lifetime = anyio.CancelScope(shield=True)
-        self._tasks: dict[CancelScope, asyncio.Task[None]] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
         self._escaped: list[BaseException] = []
 
     async def host_tasks(self, started: Callable[[], None]) -> None:
@@ -30,10 +31,10 @@ class AsyncioLoop(Loop):
                 await anyio.sleep_forever()
         finally:
             self.stopping = True
-            for scope in self._tasks:
+            for scope in self._scopes.values():
                 scope.cancel()
             with anyio.CancelScope(shield=True):
-                while running := [task for task in self._tasks.values() if not task.done()]:
+                while running := [task for task in self._tasks if not task.done()]:
                     with suppress(asyncio.CancelledError):
                         await asyncio.wait(running)
         if self._escaped:
@@ -44,28 +45,26 @@ class AsyncioLoop(Loop):
         self._lifetime.cancel()
 
     def spawn(self, work: Work) -> None:
-        scope = self.cancel_scope()
+        # Not create_task: an eager task factory would run the handler inside its sender's call.
+        task = asyncio.Task(
+            self._run(work), loop=self._loop, name="smarthole_actors", context=self.context.copy()
+        )
+        self._tasks.add(task)
+
+    async def _run(self, work: Work) -> None:
+        scope = self.task_scope()
         if self.stopping:
             scope.cancel()
-        # Not create_task: an eager task factory would run the handler inside its sender's call.
-        self._tasks[scope] = asyncio.Task(
-            self._run(work, scope),
-            loop=self._loop,
-            name="smarthole_actors",
-            context=self.context.copy(),
-        )
-
-    async def _run(self, work: Work, scope: CancelScope) -> None:
         try:
-            with scope:
-                await work()
+            await work()
         except (asyncio.CancelledError, KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:
             self._escaped.append(error)
             self.stop()
         finally:
-            del self._tasks[scope]
+            self._tasks.remove(self.current_task())
+            self.close_task_scope(None)
 
     def park(self, sleepers: list[Any]) -> Awaitable[None]:
         if len(sleepers).bit_count() == 1:  # Now and then, drop those who gave up.

@@ -7,18 +7,29 @@ from trio import lowlevel
 
 from smarthole_actors.actors.loops.base import Loop, Work
 
+_MOST_IDLE_TASKS = 1_024
+
 
 class TrioLoop(Loop):
+    """A task whose work is done waits for more, since trio's tasks are dear to start.
+
+    asyncio's are not used again: someone may have kept one, to cancel it later.
+    """
+
     _nursery: trio.Nursery
 
     def __init__(self) -> None:
         super().__init__()
         clock = lowlevel.current_clock()
         self.time = clock.current_time
+        self.current_task = lowlevel.current_task
         self.cancel_scope = trio.CancelScope
         self.raise_if_cancelled = lowlevel.checkpoint_if_cancelled
         self.virtual = getattr(clock, "autojump_threshold", math.inf) < math.inf
         self._lifetime = trio.CancelScope(shield=True)
+        self._idle: dict[lowlevel.Task, None] = {}
+        self._next_work: dict[lowlevel.Task, Work] = {}
+        self._busy = False
 
     async def host_tasks(self, started: Callable[[], None]) -> None:
         with self._lifetime:
@@ -31,7 +42,35 @@ class TrioLoop(Loop):
         self._lifetime.cancel()
 
     def spawn(self, work: Work) -> None:
-        self.context.run(lambda: self._nursery.start_soon(work, name="smarthole_actors"))
+        self._busy = True
+        if self._idle:
+            task, _ = self._idle.popitem()
+            self._next_work[task] = work
+            lowlevel.reschedule(task)
+        else:
+            self.context.run(self._nursery.start_soon, self._run, work)
+
+    def rest(self) -> None:
+        self._busy = False
+        while self._idle:
+            lowlevel.reschedule(self._idle.popitem()[0])
+
+    async def _run(self, work: Work | None) -> None:
+        task = lowlevel.current_task()
+
+        def abort(_: object) -> lowlevel.Abort:
+            del self._idle[task]
+            return lowlevel.Abort.SUCCEEDED
+
+        try:
+            while work is not None:
+                await work()
+                if self._busy and len(self._idle) < _MOST_IDLE_TASKS:
+                    self._idle[task] = None
+                    await lowlevel.wait_task_rescheduled(abort)
+                work = self._next_work.pop(task, None)
+        finally:
+            self.close_task_scope(None)
 
     def park(self, sleepers: list[Any]) -> Awaitable[None]:
         task = lowlevel.current_task()

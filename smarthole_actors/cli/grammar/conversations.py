@@ -34,11 +34,19 @@ def replay(
     vault: Vault = None,
     model: Model = None,
     base_url: BaseUrl = None,
+    lessons: Annotated[
+        bool | None, typer.Option(help="Also draw lessons, and log struggle signals.")
+    ] = None,
+    memories: Annotated[
+        bool | None, typer.Option(help="Also keep memories of each record's user.")
+    ] = None,
 ) -> None:
     """Write one retrospection for each recorded conversation."""
     from smarthole_actors.cli.replay import replay
 
-    run_command(lambda: replay(files, load_settings(vault=vault, model=model, base_url=base_url)))
+    flags = {"vault": vault, "model": model, "base_url": base_url}
+    switches = {"enable_lessons": lessons, "enable_memories": memories}
+    run_command(lambda: replay(files, load_settings(None, **flags, **switches)))
 
 
 @commands.command()
