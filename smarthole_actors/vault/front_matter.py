@@ -10,6 +10,7 @@ import io
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from smarthole_actors.errors import InvalidInput
@@ -33,6 +34,7 @@ _ITEM = re.compile(r"( *)- +(.+)")
 _SCALAR = re.compile(r"""(\w(?:[^:#]|:(?=\S))*)|"([^"\\]*)"|'([^']*)'""")
 _FLOW_ITEM = re.compile(r"\w[\w ./+-]*")
 _NULLS = ("null", "Null", "NULL")
+_TAG = "tag:yaml.org,2002:"
 
 
 class BrokenFrontMatter(InvalidInput):
@@ -177,7 +179,7 @@ def _edited(header: str, changes: Mapping[str, object]) -> str:
             yaml.indent(mapping=2, sequence=4, offset=2)
         fields = yaml.load(header)
         output = io.StringIO()
-        if fields is None:  # Nothing, or only comments.
+        if not isinstance(fields, dict):  # Nothing, or only comments.
             output.write(header)
             fields = {}
         spelled = {str(name).lower(): name for name in fields}
@@ -194,7 +196,7 @@ def _yaml(kind: str) -> Iterator["YAML"]:
 
     yaml = YAML(typ=kind, pure=True)
     if kind == "rt":
-        yaml.Representer = _spelling_out_null(yaml.Representer)
+        yaml.Constructor, yaml.Representer = _keeping_spellings(yaml.Constructor, yaml.Representer)
     yaml.composer.warn_double_anchors = False
     try:
         yield yaml
@@ -202,7 +204,7 @@ def _yaml(kind: str) -> Iterator["YAML"]:
         raise
     except RecursionError:
         raise BrokenFrontMatter("The front matter is nested too deeply.") from None
-    # Constructors raise built-in errors, as for the date 2026-13-45.
+    # Constructors raise built-in errors, as for `!!int x`.
     except (YAMLError, ValueError, TypeError, KeyError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f" on line {mark.line + 2}" if mark else ""
@@ -210,11 +212,23 @@ def _yaml(kind: str) -> Iterator["YAML"]:
         raise BrokenFrontMatter(f"The front matter is not valid YAML{where}: {problem}.") from None
 
 
+@dataclass(frozen=True, eq=False)
+class _Spelled:
+    tag: str
+    text: str
+
+
 @functools.cache
-def _spelling_out_null(base: Any) -> Any:
-    """By default `None` is written as nothing, which readers of single lines take for text."""
-    representer: Any = type("Representer", (base,), {})
+def _keeping_spellings(constructor: Any, representer: Any) -> tuple[Any, Any]:
+    """Left alone, the library would respell `null`, `True` and times, and refuse a wrong date."""
+    constructor = type("Constructor", (constructor,), {})
+    representer = type("Representer", (representer,), {})
+    for kind in ("null", "bool", "timestamp"):
+        constructor.add_constructor(
+            _TAG + kind, lambda _, node: _Spelled(str(node.tag), node.value)
+        )
+    representer.add_representer(_Spelled, lambda self, it: self.represent_scalar(it.tag, it.text))
     representer.add_representer(
-        type(None), lambda self, _: self.represent_scalar("tag:yaml.org,2002:null", "null")
+        type(None), lambda self, _: self.represent_scalar(_TAG + "null", "null")
     )
-    return representer
+    return constructor, representer

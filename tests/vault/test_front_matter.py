@@ -56,6 +56,16 @@ def test_an_edit_changes_only_its_field(save):
     assert document.render() == save(NOTE.replace("Active", "Paused") + "More\n")
 
 
+@pytest.mark.parametrize(
+    "line",
+    ["b:", "b: null  # none", "b: ~", "b: True", "b: 2026-01-02T03:04:05.000Z", "b: 2026-13-45"],
+)
+def test_other_values_keep_their_spelling(line):
+    document = Document(f"---\n{line}\na: 1\n---\n".encode())
+    document.set(a=2)
+    assert document.render().decode() == f"---\n{line}\na: 2\n---\n"
+
+
 def test_a_new_note_quotes_what_needs_it():
     document = Document()
     document.set(day=date(2026, 1, 2), text="a: b # c", word="null", nothing=None, long="x " * 99)
