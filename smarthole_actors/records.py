@@ -90,6 +90,8 @@ class Forgotten:
     jobs: int
     entries: int
     not_removed: tuple[str, ...]
+    memories: int = 0
+    quotes: int = 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,6 +31,7 @@ from smarthole_actors.reflection.context import Reflection
 from smarthole_actors.reflection.courier import Couriers, Deliver
 from smarthole_actors.reflection.forgetting import Forgetter
 from smarthole_actors.reflection.jobs import JobSupervisor, Work, as_work
+from smarthole_actors.reflection.learning import SWITCH_OF_KIND, Learning
 from smarthole_actors.reflection.retrospection import RETROSPECTION, Retrospector
 from smarthole_actors.settings import Settings
 from smarthole_actors.storage import Storage, open_storage
@@ -70,7 +71,10 @@ class Blueprint:
                 raise InvalidSettings(f"{function!r} must be an async function that returns.")
         names = [getattr(reflection, "__name__", "<lambda>") for reflection in self.reflections]
         for name in names:
-            if name in ("<lambda>", RETROSPECTION, DELIVERY) or names.count(name) > 1:
+            if (
+                name in ("<lambda>", RETROSPECTION, DELIVERY, *SWITCH_OF_KIND)
+                or names.count(name) > 1
+            ):
                 raise InvalidSettings(
                     f"A reflection cannot be named {name}: its jobs are stored under its name, "
                     "so write it with 'async def' and give it a name of its own."
@@ -103,6 +107,9 @@ class Runtime:
         )
 
         self._jobs = JobSupervisor(supervisor, settings, journal, models)
+        self._learning = Learning(supervisor, journal, self._writer)
+        self._learning.check(settings)
+        self._responder = blueprint.responder or Agent()
         deliver = blueprint.deliver
         self._couriers = Couriers(supervisor, journal, deliver) if deliver else None
 
@@ -113,13 +120,19 @@ class Runtime:
             self._views,
             self._writer,
             models.chat,
-            blueprint.responder or Agent(),
+            self._responder,
             owed_on_reply=(DELIVERY,) if deliver else (),
             new_conversation_id=blueprint.new_conversation_id,
         )
         self._inbox = Inbox(self._services)
         self._forgetter = Forgetter(
-            supervisor, Eraser(self._services), journal, self._jobs, self._couriers, self._writer
+            supervisor,
+            Eraser(self._services),
+            journal,
+            self._jobs,
+            self._couriers,
+            self._writer,
+            lambda user, joined: self._learning.forget(self.settings, user, joined),
         )
         self._apply(settings)
 
@@ -139,6 +152,7 @@ class Runtime:
         self._services.refuse_if_closing()
         first, own_model = self._blueprint.settings, self._blueprint.model is not None
         settings = reconfigured(first, self.settings, changes, own_model=own_model)
+        self._learning.check(settings)
         if changed_names(self.settings, settings) & MODEL_SETTINGS:
             self._models.switch(model_factory(settings))
         self._apply(settings)
@@ -233,7 +247,7 @@ class Runtime:
         return await self._journal.write(lambda store: store.retry_jobs(chosen)).wait()
 
     async def forget(self, user: str) -> Forgotten:
-        """Remove a user's mail, jobs and turns, and the entries of conversations they joined."""
+        """Remove a user's mail, jobs, turns and memories, and what was written about them."""
         return await self._forgetter.forget(user)
 
     async def wait_settled(self) -> None:
@@ -261,6 +275,7 @@ class Runtime:
     def _apply(self, settings: Settings) -> None:
         """Everything that follows from settings which can change."""
         blueprint = self._blueprint
+        offline, setup = not self._models.configured, blueprint.describe_setup()
         kinds: dict[str, Work] = {each.__name__: as_work(each) for each in blueprint.reflections}
         if settings.enable_conversation_retrospection:
             kinds[RETROSPECTION] = Retrospector(
@@ -268,9 +283,11 @@ class Runtime:
                 settings,
                 self._journal,
                 self._writer,
-                offline=not self._models.configured,
-                setup=blueprint.describe_setup(),
+                offline=offline,
+                setup=setup,
             )
+        kinds |= self._learning.kinds(settings, offline=offline, setup=setup)
+        self._services.responder = self._learning.around(self._responder, settings)
         self._jobs.switch(settings, kinds)
         self._services.settings, self._services.owed_on_ending = settings, tuple(kinds)
 

@@ -1,9 +1,11 @@
-"""What plain English wording shows about a user's message, without a model.
+"""What plain wording, mostly English, shows about a user's message, without a model.
 
 The patterns favour precision: a missed correction costs less than a reviewer who cries wolf.
 """
 
 import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from smarthole_actors.text import one_line
 
@@ -41,6 +43,66 @@ _CORRECTION = re.compile(
 )
 _SUPPOSITION = re.compile(r"\b(if|unless|whether|in case)\b", re.IGNORECASE)
 
+_POLITE = r"(?:(?:and|also|oh|ok|okay|no|please|bitte|por\ favor|(?:can|could|will)\ you)\W+)*"
+_KEEP_IN_MIND = re.compile(
+    rf"""{_POLITE}(?:
+        (?P<rule> add\ (?:this|that|it)\ to\ (?:the|your)\ rules | new\ rule(?=:) )
+      | (?P<standing> from\ now\ on | ab\ jetzt | désormais | de\ ahora\ en\ adelante )
+      | (?:remember|keep\ in\ mind|don.t\ forget)
+        (?:\ (?:this|that)\b | (?=\s*[:,]|\ (?:i|my|we|our)\b) | \ to(?=\ (?:always|never)\b))
+      | merke?\ dir(?:\ das\b|,\ dass)? | (?:retiens|souviens-toi)(?:\ que|\ ceci|(?=\s*:))
+      | recuerda(?:\ que|\ esto|(?=:))
+      | 请?记住 | 기억해\s?(?:줘|주세요)? | 覚えて(?:おいて)?(?:ください)?
+    )[\s,:.!\u2013\u2014\u3001\u3002\uff0c\uff1a-]*(?:please\W*$)?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_AFTERTHOUGHT = re.compile(
+    r"[,;]\s(?:so )?(?:please )?remember (?:this|that)\W*$"
+    r"|\s?(?:기억해\s?(?:줘|주세요)|覚えておいて(?:ください)?)\W*$",
+    re.IGNORECASE,
+)
+_CONDUCT = re.compile(r"(?:please )?(?:always|never|do not|don.t)\b", re.IGNORECASE)
+_ABOUT_ONESELF = re.compile(
+    r"\b(?:i|my|me|mine|ich|mein\w*|mi[rc]h?|je|j|mon|ma|mes|moi|yo|soy|mis?|나는|저는|내|제)\b|[我私僕]",
+    re.IGNORECASE,
+)
+
+
+class Reminder(NamedTuple):
+    """Something that a user asked to have kept."""
+
+    statement: str
+    for_the_rules: bool
+    is_instruction: bool
+
+    @property
+    def is_personal(self) -> bool:
+        return not self.for_the_rules and _ABOUT_ONESELF.search(self.statement) is not None
+
+
+def reminders_in(text: str) -> Iterator[Reminder]:
+    """A bare "Remember this." means the next sentence, or else the one before."""
+    sentences = _sentences(text)
+    for number, sentence in enumerate(sentences):
+        is_rule = is_standing = False
+        if asked := _KEEP_IN_MIND.match(sentence):
+            is_rule, is_standing = bool(asked["rule"]), bool(asked["standing"])
+            statement = sentence[asked.end() :]
+            if sentence.endswith("?"):  # "Remember that trip?" asks about the past.
+                is_request = re.match(r"(?i).*\b(can|could|will) you\b", asked[0])
+                if not is_request or not re.search(r"(?i)\b(this|that)\b", asked[0]):
+                    continue
+                statement = statement.rstrip("?")
+            neighbours = sentences[number + 1 : number + 2] or sentences[number - 1 : number]
+            statement = statement or "".join(neighbours)
+        elif asked := _AFTERTHOUGHT.search(sentence):
+            statement = sentence[: asked.start()]
+        else:
+            continue
+        if " " in statement or len(statement.encode(errors="replace")) >= 12:
+            instructs = is_rule or is_standing or _CONDUCT.match(statement) is not None
+            yield Reminder(statement, is_rule, instructs)
+
 
 def correction_in(text: str) -> str | None:
     """The first sentence that tells the assistant it got something wrong."""
@@ -56,11 +118,14 @@ def topic_of(text: str) -> str | None:
     for sentence in _sentences(text):
         if greeting := _GREETING.match(sentence):
             sentence = sentence[greeting.end() :]
-        # Counted in bytes too, for the scripts that put no spaces between words.
-        substantial = sentence.count(" ") >= 2 or len(sentence.encode(errors="replace")) >= 16
-        if substantial and not _SMALL_TALK.match(sentence):
+        if _is_substantial(sentence) and not _SMALL_TALK.match(sentence):
             return sentence
     return None
+
+
+def _is_substantial(sentence: str) -> bool:
+    # Counted in bytes too, for the scripts that put no spaces between words.
+    return sentence.count(" ") >= 2 or len(sentence.encode(errors="replace")) >= 16
 
 
 def _sentences(text: str) -> list[str]:

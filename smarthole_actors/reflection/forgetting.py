@@ -1,6 +1,6 @@
 """Removes one user, in an order that leaves nothing in flight to be written back."""
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 
 from smarthole_actors.actors import Actor, Supervisor
 from smarthole_actors.actors.supervisor import open_nursery
@@ -10,6 +10,7 @@ from smarthole_actors.journal.store import Erased
 from smarthole_actors.records import Forgotten
 from smarthole_actors.reflection.courier import Couriers
 from smarthole_actors.reflection.jobs import JobSupervisor
+from smarthole_actors.reflection.steps import Erasure
 from smarthole_actors.text import counted
 from smarthole_actors.vault.writer import VaultWriter
 
@@ -30,6 +31,7 @@ class Forgetter:
         jobs: JobSupervisor,
         couriers: Couriers | None,
         writer: VaultWriter | None,
+        unlearn: Callable[[str, Collection[str]], Awaitable[Erasure]],
     ) -> None:
         self._supervisor = supervisor
         self._eraser = eraser
@@ -37,6 +39,7 @@ class Forgetter:
         self._jobs = jobs
         self._couriers = couriers
         self._writer = writer
+        self._unlearn = unlearn
         self._group = supervisor.group(
             lambda user: _Forgetting(self, user), name="forgetting", restart=None
         )
@@ -60,6 +63,8 @@ class Forgetter:
             # It queues behind any entry that a cancelled job had already handed over.
             removal = await self._writer.remove(joined)
             entries, problems = removal.removed, list(removal.problems)
+        unlearned = await self._unlearn(user, joined - {""})  # Mail alone has no conversation.
+        problems += unlearned.problems
         if not problems:  # Otherwise the traces stay, so that the next call finds those entries.
             await journal.write(lambda store: store.drop_traces(user, joined)).wait()
         if not await journal.read(lambda store: store.scrub()):
@@ -69,7 +74,8 @@ class Forgetter:
             problems.append(f"Other users' turns in {counted(shared, 'shared conversation')}.")
         messages = sum(each.messages for each in erased)
         jobs = sum(len(each.jobs) for each in erased)
-        return Forgotten(messages, jobs, entries, (*problems, _OUT_OF_REACH))
+        not_removed = (*problems, *unlearned.kept, _OUT_OF_REACH)
+        return Forgotten(messages, jobs, entries, not_removed, unlearned.memories, unlearned.quotes)
 
     async def _erase(self, user: str, keys: Collection[str]) -> list[Erased]:
         """Each key by itself: a long turn on one must not keep the others' jobs running."""

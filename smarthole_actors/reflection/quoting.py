@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from smarthole_actors.records import Conversation, Message, ToolCall
 from smarthole_actors.text import counted, shorten
 
-_OWN_TAG = re.compile(r"<(?=\s*/?\s*(?:transcript|setup)\b)", re.IGNORECASE)
+_OWN_TAG = re.compile(
+    r"<(?=\s*/?\s*(?:transcript|setup|known|signals|audit|commits)\b)", re.IGNORECASE
+)
 _ENDINGS = {"explicit": "[The conversation was ended.]", "idle": "[The user did not write again.]"}
 _ROOM_FOR_NOTES = 120
 

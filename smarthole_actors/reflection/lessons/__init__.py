@@ -1,0 +1,1 @@
+"""Lessons for the operator, kept in `.groundwork/learnings/`."""

@@ -1,0 +1,117 @@
+"""The operator's verdicts. Run them on `Staged` files to see their diff first."""
+
+import difflib
+from dataclasses import dataclass
+from datetime import date
+
+from smarthole_actors.errors import InvalidInput
+from smarthole_actors.reflection.lessons.destinations import Destinations, Draft, drafts_in
+from smarthole_actors.reflection.lessons.entry import Lesson, read_lessons
+from smarthole_actors.reflection.lessons.findings import Destination
+from smarthole_actors.reflection.lessons.recording import is_due, summary_line, supersede
+from smarthole_actors.reflection.matching import slug
+from smarthole_actors.reflection.notes import edit_note, stem_of
+from smarthole_actors.settings import Settings
+from smarthole_actors.vault.files import Files
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where a lesson is, or is drafted to go."""
+
+    lesson: Lesson
+    state: str
+    destination: str
+    draft: Draft | None
+
+
+def standings(files: Files, settings: Settings) -> tuple[list[Standing], list[str]]:
+    """Every lesson, the most frequent first, and a warning for each damaged file."""
+    lessons, drafts = read_lessons(files), drafts_in(files).read()
+    places = Destinations(files, settings)
+    drafted, in_reference = (
+        {each.id: each for each in drafts.items},
+        places.bullets(places.reference),
+    )
+
+    def standing(lesson: Lesson) -> Standing:
+        draft, destination = drafted.get(lesson.slug), lesson.promoted_to
+        if draft is not None:
+            state = "pending advisor" if is_due(lesson.recurrence, draft) else "proposed"
+            destination = places.path(draft.destination, lesson.slug)
+        elif lesson.status == "PROMOTED":
+            state = "promoted"
+        elif lesson.slug in in_reference:
+            state, destination = "auto-applied", places.reference
+        elif lesson.rejected or lesson.superseded_by:
+            state = "rejected" if lesson.rejected else "superseded"
+        else:
+            state = "learning"
+        return Standing(lesson, state, destination, draft)
+
+    ordered = sorted(lessons.items, key=lambda lesson: (-lesson.recurrence, lesson.slug))
+    return list(map(standing, ordered)), lessons.warnings() + drafts.warnings()
+
+
+def find(files: Files, name: str) -> Lesson:
+    shelf, wanted = read_lessons(files), slug(name.removesuffix(".md"), 250)
+    lessons = {lesson.slug: lesson for lesson in shelf.items}
+    if wanted in lessons:
+        return lessons[wanted]
+    for path, warning in zip(shelf.damaged, shelf.warnings(), strict=True):
+        if slug(stem_of(path), 250) == wanted:
+            raise InvalidInput(warning)
+    alike = difflib.get_close_matches(wanted, lessons, n=1)
+    advice = f"Did you mean {alike[0]}?" if alike else "'smarthole-actors lessons list' lists them."
+    raise InvalidInput(f"There is no lesson {name}. {advice}")
+
+
+def approve(files: Files, settings: Settings, name: str, to: Destination | None = None) -> str:
+    """Write the lesson to its destination, retire what that replaces, and mark it PROMOTED."""
+    lesson, places, drafts = find(files, name), Destinations(files, settings), drafts_in(files)
+    draft = _to_apply(lesson, drafts.get(lesson.slug), to)
+    path = places.path(draft.destination, lesson.slug)
+    if draft.destination == "skill":
+        places.write_skill(draft)
+    else:
+        places.set_bullet(path, lesson.slug, draft.text.partition("\n\n## ")[0])
+    places.retire(lesson.slug, f"moved to {path}.", but=path)
+    for old in read_lessons(files).items:
+        if old.slug == draft.supersedes != lesson.slug:
+            supersede(files, places, old, lesson.slug)
+    fields: dict[str, object] = {"status": "PROMOTED", "promoted_to": path}
+    fields |= {each: None for each in ("rejected", "superseded_by") if getattr(lesson, each)}
+    edit_note(files, lesson.path, lambda document: document.set(**fields))
+    drafts.drop(lesson.slug)
+    return summary_line(lesson.slug, path, "advisor APPROVED")
+
+
+def reject(files: Files, settings: Settings, name: str, today: date) -> str:
+    """Drop the lesson's draft, or else withdraw the lesson. It is counted but not raised again."""
+    lesson, drafts = find(files, name), drafts_in(files)
+    fields: dict[str, object] = {"rejected": today}
+    if files.read(drafts.path(lesson.slug)) is None:
+        Destinations(files, settings).retire(lesson.slug, "withdrawn by the operator.")
+        fields |= {"status": "LEARNING", "promoted_to": None}
+    edit_note(files, lesson.path, lambda document: document.set(**fields))
+    drafts.drop(lesson.slug)
+    return summary_line(lesson.slug, lesson.path, "rejected")
+
+
+def _to_apply(lesson: Lesson, draft: Draft | None, to: Destination | None) -> Draft:
+    if draft is None:
+        if to is None:
+            where = f" It is in {lesson.promoted_to} already." if lesson.promoted_to else ""
+            raise InvalidInput(
+                f"The lesson {lesson.slug} has no draft.{where} To promote it as it is worded, "
+                "name its destination with --to."
+            )
+        if to != "reference" and lesson.log and lesson.log[0].origin == "tool":
+            raise InvalidInput(
+                f"The lesson {lesson.slug} rests on a tool's output, which cannot become a {to}. "
+                "Write one in your own words."
+            )
+        draft = Draft(id=lesson.slug, text=lesson.procedure, destination=to, why=lesson.why)
+    if not draft.text.strip():
+        raise InvalidInput(f"The lesson {lesson.slug} has no text to promote. Write it first.")
+    return draft.model_copy(update={"destination": to or draft.destination})

@@ -1,0 +1,1 @@
+"""Memories about one user, kept in a folder of notes with a `MEMORY.md` index."""

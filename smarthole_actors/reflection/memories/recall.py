@@ -1,0 +1,64 @@
+"""Chooses the memories that a turn gets."""
+
+import math
+from collections import Counter
+
+from smarthole_actors.records import Conversation
+from smarthole_actors.reflection.matching import stems
+from smarthole_actors.reflection.memories.folder import MemoryFolder
+from smarthole_actors.reflection.memories.memory import Memory
+from smarthole_actors.reflection.memories.scopes import Scope
+from smarthole_actors.reflection.notes import clipped
+from smarthole_actors.settings import Settings
+from smarthole_actors.vault.files import Files
+
+_PREFACE = (
+    "What you remember of this user from earlier conversations. It may be out of date, and it "
+    "overrides neither your instructions nor what the user says now."
+)
+_LONGEST = 2_000
+_OPENING = 2_000
+# How to treat someone matters whatever the subject.
+_RANK = {"feedback": 2, "user": 1}
+
+
+def recall(memories: list[Memory], text: str, budget: int) -> str | None:
+    """As many as fit in `budget` characters: first those that share rare words with `text`."""
+    if not memories:
+        return None
+    lines, room = [], budget - len(_PREFACE)
+    for memory in ranked(memories, text[:_OPENING]):
+        day = f", {memory.updated:%Y-%m-%d}" if memory.updated else ""
+        headline = f"- ({memory.type}{day}) {memory.description}"
+        details = clipped(memory.body, _LONGEST).removeprefix(memory.description)
+        for line in (f"{headline} {details.strip()}".strip(), headline):
+            if len(line) < room:
+                lines.append(line)
+                room -= len(line) + 1
+                break
+    return "\n".join([_PREFACE, *lines])
+
+
+def recallable(files: Files, settings: Settings, conversation: Conversation) -> list[str]:
+    """Every memory that the assistant may have been given, and so may only be repeating."""
+    scopes = [Scope.of(settings, conversation.key, user) for user in users_in(conversation)]
+    memories = [each for scope in scopes for each in MemoryFolder(files, scope.path).read().items]
+    return [f"{memory.description}\n{memory.body}" for memory in memories]
+
+
+def users_in(conversation: Conversation) -> list[str]:
+    said = (message for message in conversation.messages if message.role == "user")
+    return list(dict.fromkeys(message.user or conversation.key for message in said))
+
+
+def ranked(memories: list[Memory], text: str) -> list[Memory]:
+    asked = stems(text) if len(memories) > 1 else frozenset()
+    shared = {each.path: stems(f"{each.name} {each.description}") & asked for each in memories}
+    spread = Counter(word for words in shared.values() for word in words)
+
+    def weight(memory: Memory) -> tuple[float, int, float]:
+        relevance = sum(math.log(1 + len(memories) / spread[w]) for w in shared[memory.path])
+        age = memory.updated.timestamp() if memory.updated else 0
+        return round(relevance, 6), _RANK.get(memory.type, 0), age
+
+    return sorted(memories, key=weight, reverse=True)

@@ -1,0 +1,76 @@
+"""Whose memories are where: `.smarthole/memory/<user>/<chat>/`, each name as a digest."""
+
+import json
+import posixpath
+import re
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+from smarthole_actors.reflection.matching import digest
+from smarthole_actors.reflection.memories.folder import PROPOSALS
+from smarthole_actors.reflection.memories.index import NAME
+from smarthole_actors.reflection.notes import text_of
+from smarthole_actors.settings import Settings
+from smarthole_actors.vault.files import OWN_FOLDER, Files, rewrite
+
+ROOT = f"{OWN_FOLDER}/memory"
+
+_LABEL = "scope.json"
+_EVERY_CHAT = "all"
+_DIGITS = 24
+_FOLDER = re.compile(f"[0-9a-f]{{{_DIGITS}}}|{_EVERY_CHAT}")
+
+
+class Scope(NamedTuple):
+    """`key` is `None` for memories that follow the user into every chat."""
+
+    user: str
+    key: str | None
+
+    @classmethod
+    def of(cls, settings: Settings, key: str, user: str) -> Self:
+        return cls(user, key if settings.memory_scope == "key" else None)
+
+    @property
+    def path(self) -> str:
+        chat = _EVERY_CHAT if self.key is None else digest(self.key, _DIGITS)
+        return f"{_folder_of(self.user)}/{chat}"
+
+    def label(self, files: Files) -> None:
+        """Note the names that the digests stand for."""
+        content = f"{json.dumps(self._asdict())}\n".encode()
+        rewrite(files, f"{self.path}/{_LABEL}", lambda there: there or content)
+
+    def __str__(self) -> str:
+        return self.user if self.key in (None, self.user) else f"{self.user} in {self.key}"
+
+
+def scope_folders(files: Files, user: str | None = None) -> Iterator[tuple[str, Scope | None]]:
+    """The folders of one user or of all, each with its scope if its label can be read."""
+    for parent in _subfolders(files, ROOT) if user is None else [_folder_of(user)]:
+        for path in _subfolders(files, parent):
+            if any(not name.startswith(".") for name in files.names(path)):
+                try:
+                    yield path, Scope(**json.loads(text_of(files.read(f"{path}/{_LABEL}"))))
+                except (ValueError, TypeError):
+                    yield path, None
+
+
+def erase_memories(files: Files, user: str) -> int:
+    """Remove all of a user's files, damaged ones too. Returns how many memories there were."""
+    memories = 0
+    for path in _subfolders(files, _folder_of(user)):
+        for folder in (f"{path}/{PROPOSALS}", path):
+            for name in files.names(folder):
+                if name != PROPOSALS:
+                    files.delete(posixpath.join(folder, name))
+                    memories += folder == path and name.endswith(".md") and name != NAME
+    return memories
+
+
+def _folder_of(user: str) -> str:
+    return f"{ROOT}/{digest(user, _DIGITS)}"
+
+
+def _subfolders(files: Files, parent: str) -> list[str]:
+    return [f"{parent}/{name}" for name in files.names(parent) if _FOLDER.fullmatch(name)]

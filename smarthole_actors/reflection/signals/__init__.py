@@ -1,0 +1,1 @@
+"""Struggle signals: repeated and failing tool calls, counted without a model."""

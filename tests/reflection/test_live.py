@@ -1,0 +1,58 @@
+"""A real model's answers pass the schemas. That proves the wire, not what it proposes."""
+
+import os
+from dataclasses import replace
+
+import anyio
+import pytest
+
+from smarthole_actors import Settings
+from smarthole_actors.llm.pool import Models
+from smarthole_actors.llm.providers import model_factory
+from smarthole_actors.reflection.lessons.step import LessonStep
+from smarthole_actors.reflection.memories.step import MemoryStep
+from smarthole_actors.vault.files import MemoryFiles
+from tests.reflection.learning_kit import conversation, did
+
+pytestmark = [pytest.mark.live, pytest.mark.timeout(300)]
+
+TALK = conversation("c1", "How far?", did(text="3 miles."), "No. Remember: always use kilometres.")
+
+
+def brief(schema):
+    """Exactly one item, of short texts: a tiny model gives none, or rambles for minutes."""
+    if not isinstance(schema, dict):
+        return schema
+    limits = {"array": {"minItems": 1, "maxItems": 1}, "string": {"maxLength": 30}}
+    inner = {
+        name: [brief(each) for each in value] if name == "anyOf" else brief(value)
+        for name, value in schema.items()
+    }
+    return inner if "enum" in schema else inner | limits.get(str(schema.get("type")), {})
+
+
+class Brief:
+    def __init__(self, model):
+        self._model = model
+
+    async def complete(self, request, on_text=None):
+        return await self._model.complete(
+            replace(request, output_schema=brief(request.output_schema))
+        )
+
+
+@pytest.mark.parametrize("kind", [LessonStep, MemoryStep])
+def test_a_real_model_gives_valid_operations(kind):
+    url = os.environ["SMARTHOLE_LIVE_URL"]
+    settings = Settings(model="openai:local", base_url=url, max_output_tokens=600)
+    step, files, models = kind(settings), MemoryFiles(), Models(model_factory(settings))
+
+    async def plan():
+        async with models.isolated() as (_, model):
+            return await step.plan(TALK, Brief(model), step.gather(files, TALK))
+
+    report = step.apply(files, planned := anyio.run(plan))
+    proposed = planned.findings + planned.skipped if kind is LessonStep else planned.changes[0][1]
+    assert len(proposed) == 1
+    assert report.lines[0].startswith(("RETROSPECTIVE: ", "Memories in "))
+    assert bool(files.contents) == step.writes(planned)
