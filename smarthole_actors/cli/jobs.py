@@ -1,5 +1,6 @@
 """`jobs` and `jobs retry`."""
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,6 +12,7 @@ from smarthole_actors.cli.visiting import visit
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.journal.state import visit_store
 from smarthole_actors.records import Job
+from smarthole_actors.reflection.learning import SWITCH_OF_KIND
 from smarthole_actors.reflection.retrospection import RETROSPECTION
 from smarthole_actors.runtime import Blueprint, assemble
 from smarthole_actors.settings import Settings
@@ -20,6 +22,7 @@ from smarthole_actors.vault.files import Folder
 from smarthole_actors.vault.retrospections import PATH
 
 _ERRORS_SHOWN = 5
+_SWITCHES = {RETROSPECTION: "enable_conversation_retrospection", **SWITCH_OF_KIND}
 
 
 async def list_jobs(settings: Settings, as_json: bool) -> Status:
@@ -46,7 +49,7 @@ async def retry_jobs(settings: Settings, job_ids: Sequence[int]) -> Status:
     model_is_named = "model" in settings.model_fields_set
     with visit(settings) as store:
         jobs = _chosen(store.jobs(), job_ids)
-        reviews = [job for job in jobs if job.kind == RETROSPECTION]
+        reviews = [job for job in jobs if job.kind in _SWITCHES]
         here = [job for job in reviews if model_is_named or store.draft(job.id)]
         returned = {job.id for job in jobs} - {job.id for job in here}
         with store.transaction():
@@ -56,17 +59,21 @@ async def retry_jobs(settings: Settings, job_ids: Sequence[int]) -> Status:
     if returned:
         say(f"Returned {counted(len(returned), 'job')} to the runtime, live or at its next start.")
     if len(here) < len(reviews):
-        say("To run retrospections here and now, name a model with --model ('offline' is one).")
+        say("To run them here and now, name a model with --model ('offline' is one).")
     return await _run_here(settings, here) if here else Status.DONE
 
 
 def report_failures(jobs: Sequence[Job]) -> None:
     """An outage gives every job the same error, so each error is shown once."""
-    errors = Counter(job.error for job in jobs).most_common()
-    for error, number in errors[:_ERRORS_SHOWN]:
-        complain(f"{counted(number, 'retrospection')} failed: {error}")
+    errors = Counter((job.kind, job.error) for job in jobs).most_common()
+    for (kind, error), number in errors[:_ERRORS_SHOWN]:
+        complain(f"{_counted_jobs(kind, number)} failed: {error}")
     if rest := sum(number for _, number in errors[_ERRORS_SHOWN:]):
         complain(f"{rest:,} more failed. 'smarthole-actors jobs' lists their errors.")
+
+
+def _counted_jobs(kind: str, number: int) -> str:
+    return counted(number, kind if kind == RETROSPECTION else f"{kind} job")
 
 
 def _chosen(jobs: list[Job], job_ids: Sequence[int]) -> list[Job]:
@@ -82,19 +89,23 @@ def _chosen(jobs: list[Job], job_ids: Sequence[int]) -> list[Job]:
 async def _run_here(settings: Settings, jobs: list[Job]) -> Status:
     vault = required_vault(settings)
     folder = state_folder(vault, settings)
+    kinds = Counter(job.kind for job in jobs)
     blueprint = Blueprint(
-        settings.replace(enable_conversation_retrospection=True),
+        settings.replace(**{_SWITCHES[kind]: True for kind in kinds}),
         storage=lambda _: Storage(visit_store(folder), Folder(vault), f"in {folder}"),
         visiting=True,
     )
     async with assemble(blueprint) as runtime:
         with until_terminated() as scope:
-            say(f"Retrying {counted(len(jobs), 'retrospection')}.", "dim")
+            say(f"Retrying {', '.join(itertools.starmap(_counted_jobs, kinds.items()))}.", "dim")
             runtime._jobs.run(jobs)
             await runtime.wait_settled()
     with visit(settings) as store:
         left = [now for job in jobs if (now := store.job(job.id))]
-    say(f"Wrote {counted(len(jobs) - len(left), 'entry', 'entries')} in {vault / PATH}")
+    for kind in kinds:
+        done = kinds[kind] - sum(job.kind == kind for job in left)
+        wrote = f"Wrote {counted(done, 'entry', 'entries')} in {vault / PATH}"
+        say(wrote if kind == RETROSPECTION else f"Finished {_counted_jobs(kind, done)}.")
     if scope.cancelled_caught:
         return Status.TERMINATED
     report_failures(left)

@@ -11,7 +11,7 @@ from smarthole_actors.cli.display import complain
 from smarthole_actors.cli.feeding import Feed
 from smarthole_actors.cli.player import Player, for_playback
 from smarthole_actors.cli.recordings import BadRecord, Recording, read_recordings
-from smarthole_actors.cli.replay_report import Tally, show_progress, summarize
+from smarthole_actors.cli.replay_report import Tally, show_progress, summarize, summarize_learning
 from smarthole_actors.cli.running import until_terminated
 from smarthole_actors.cli.status import Status
 from smarthole_actors.cli.visiting import visit
@@ -27,6 +27,8 @@ _AT_ONCE = 64
 
 async def replay(files: Sequence[Path], settings: Settings) -> Status:
     vault = required_vault(settings)
+    if settings.enable_lessons and "enable_struggle_signals" not in settings.model_fields_set:
+        settings = settings.replace(enable_struggle_signals=True)
     # A half-played record must never idle out, and the journal must never forget a played one.
     settings = for_playback(settings).replace(
         idle_timeout=LONGEST_DURATION, retention_count=None, retention_age=None
@@ -49,6 +51,7 @@ async def replay(files: Sequence[Path], settings: Settings) -> Status:
     with visit(settings) as store:
         failed = store.jobs("failed")
     status = summarize(run.tally, entries.conversation_ids() - written, failed, vault / PATH)
+    summarize_learning(settings, Folder(vault), run.tally)
     if scope.cancelled_caught:
         complain("Stopped. Run the same command again to go on.")
         return Status.TERMINATED
@@ -63,12 +66,13 @@ class _Replay:
         self._runtime = runtime
         self._player = player
         self._written = written
-        self._failed_jobs: dict[str, int] = {}
+        self._failed_jobs: dict[str, list[int]] = {}
 
     async def play_all(self, records: Feed[Recording | BadRecord]) -> None:
         runtime = self._runtime
-        jobs = await runtime.jobs()
-        self._failed_jobs = {job.key: job.id for job in jobs if job.state == "failed"}
+        for job in await runtime.jobs():
+            if job.state == "failed":
+                self._failed_jobs.setdefault(job.key, []).append(job.id)
         async with open_nursery() as tasks:
             tasks.start_soon(show_progress, self.tally, runtime)
             # Mail that an earlier run left would otherwise be answered with this run's cues.
@@ -96,7 +100,7 @@ class _Replay:
             return None
         tally.seen.add(key)
         if key in self._failed_jobs:
-            await runtime.retry_jobs([self._failed_jobs[key]])
+            await runtime.retry_jobs(self._failed_jobs[key])
         # The file is asked too, since it may have been synced here without the journal.
         elif key in self._written or await self._was_played(key):
             tally.known.add(key)

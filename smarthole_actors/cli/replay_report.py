@@ -10,8 +10,14 @@ from smarthole_actors.cli.display import complain, err, say
 from smarthole_actors.cli.jobs import report_failures
 from smarthole_actors.cli.status import Status
 from smarthole_actors.records import Job
+from smarthole_actors.reflection.lessons import entry
+from smarthole_actors.reflection.memories.folder import MemoryFolder
+from smarthole_actors.reflection.memories.scopes import ROOT, Scope
+from smarthole_actors.reflection.signals import log
 from smarthole_actors.runtime import Runtime
+from smarthole_actors.settings import Settings
 from smarthole_actors.text import counted
+from smarthole_actors.vault.files import Folder
 
 _REFRESH_SECONDS = 0.1
 
@@ -39,6 +45,8 @@ async def show_progress(tally: Tally, runtime: Runtime) -> None:
     label = TextColumn("{task.description}")
     columns = (label, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
 
+    jobs_each = 1 + runtime.settings.enable_lessons + runtime.settings.enable_memories
+
     def jobs_left() -> int:
         now = runtime.statistics()
         return now.owed_jobs + now.running_jobs
@@ -57,7 +65,7 @@ async def show_progress(tally: Tally, runtime: Runtime) -> None:
             bar.update(
                 task,
                 description=f"Replaying ({failed:,} failed)" if failed else "Replaying",
-                completed=max(0, tally.records - (jobs_left() - tally.foreign_jobs)),
+                completed=max(0, tally.records - (jobs_left() - tally.foreign_jobs) / jobs_each),
                 total=tally.records if tally.all_read else None,
             )
             await anyio.sleep(_REFRESH_SECONDS)
@@ -84,3 +92,26 @@ def summarize(tally: Tally, new_entries: set[str], failed: list[Job], file: Path
         report_failures(failed)
         complain("Run the same command again to retry them.")
     return Status.FAILED if failed or tally.bad else Status.DONE
+
+
+def summarize_learning(settings: Settings, files: Folder, tally: Tally) -> None:
+    """What the vault now holds from these records, whichever run played them."""
+    if settings.enable_struggle_signals:
+        signals = sum(each.session_id in tally.seen for each in log.read_signals(files, None))
+        say(f"{counted(signals, 'struggle signal')} in {files.root / log.PATH}")
+    if settings.enable_lessons:
+        shelf = entry.read_lessons(files)
+        ours = [
+            each for each in shelf.items if any(s.conversation_id in tally.seen for s in each.log)
+        ]
+        recurring = sum(each.recurrence >= entry.PROMOTION_AT for each in ours)
+        lessons = counted(len(ours), "lesson")
+        say(f"{lessons}, {recurring:,} recurring, in {files.root / entry.FOLDER}")
+        if tally.known and not ours:
+            say("'smarthole-actors lessons run --all' covers conversations replayed before.")
+        for warning in shelf.warnings():
+            complain(warning)
+    if settings.enable_memories:
+        folders = (MemoryFolder(files, Scope.of(settings, key, key).path) for key in tally.seen)
+        memories = sum(len(folder.read().items) for folder in folders)
+        say(f"{counted(memories, 'memory', 'memories')} in {files.root / ROOT}")

@@ -1,28 +1,57 @@
-"""A look at the journal from a one-off command, which works beside a live runtime."""
+"""The journal, the vault and a model for a one-off command, which works beside a live runtime."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
+from pathlib import Path
 
 from pydantic import ValidationError
 
+from smarthole_actors.actors import open_supervisor
 from smarthole_actors.cli.config import required_vault
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.journal.database import storage_error
 from smarthole_actors.journal.sqlite import SqliteStore
 from smarthole_actors.journal.state import visit_store
+from smarthole_actors.llm.pool import Models
+from smarthole_actors.llm.protocol import Model
+from smarthole_actors.llm.providers import model_factory
 from smarthole_actors.settings import Settings
 from smarthole_actors.storage import state_folder
+from smarthole_actors.vault.files import Files
+from smarthole_actors.vault.writer import VaultWriter
+
+
+def existing_vault(settings: Settings) -> Path:
+    vault = required_vault(settings)
+    if not vault.is_dir():
+        raise InvalidInput(f"There is no vault at {vault}. Check --vault.")
+    return vault
 
 
 @contextmanager
 def visit(settings: Settings) -> Iterator[SqliteStore]:
-    vault = required_vault(settings)
-    if not vault.is_dir():
-        raise InvalidInput(f"There is no vault at {vault}. Check --vault.")
-    folder = state_folder(vault, settings)
+    folder = state_folder(existing_vault(settings), settings)
     with closing(visit_store(folder)) as store:
         try:
             yield store
         except (sqlite3.Error, ValidationError) as error:
             raise storage_error(f"in {folder}", error) from error
+
+
+@asynccontextmanager
+async def writing_to(files: Files) -> AsyncIterator[VaultWriter]:
+    async with open_supervisor() as supervisor:
+        yield VaultWriter(supervisor, files)
+
+
+@asynccontextmanager
+async def own_model(settings: Settings) -> AsyncIterator[Model | None]:
+    """`None` for the offline model."""
+    models = Models(model_factory(settings))
+    if not models.configured:
+        yield None
+        return
+    await models.prepare()
+    async with models.isolated() as (_, model):
+        yield model
