@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -222,11 +223,14 @@ class Runtime:
         """The events of every key."""
         return self._views.view(None, after)
 
-    async def history(self, key: str) -> list[Conversation]:
-        """The key's conversations, oldest first, the open one too."""
+    async def history(self, key: str, *, limit: int | None = None) -> list[Conversation]:
+        """The key's conversations, or the newest `limit`: oldest first, the open one too."""
         checked_name("key", key)
+        if limit is not None and (type(limit) is not int or limit < 1):
+            raise InvalidInput(f"limit is a whole number of at least 1, not {limit!r:.40}.")
+        limit = limit and min(limit, sys.maxsize)
         await anyio.lowlevel.checkpoint()
-        found = await self._journal.read(lambda store: store.conversations(key))
+        found = await self._journal.read(lambda store: store.conversations(key, limit))
         waiting = self._inbox.waiting(key)
         return [
             replace(each, idle_at=waiting.deadline)

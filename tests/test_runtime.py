@@ -7,6 +7,7 @@ import anyio
 import pytest
 
 from smarthole_actors import (
+    InvalidInput,
     InvalidSettings,
     RuntimeClosed,
     Settings,
@@ -220,3 +221,16 @@ async def yields(turn):
 def test_wrong_arguments_are_named(arguments, cause):
     with pytest.raises(InvalidSettings, match=cause):
         open_runtime(**arguments)
+
+
+@virtual_time
+async def test_history_gives_the_newest_so_many(configure):
+    async with open_runtime(configure(), responder=obey) as runtime:
+        for text in ("a bye", "b bye", "c"):
+            await runtime.ask("ann", text)
+        for limit, texts in ((2, ["b bye", "c"]), (10**30, ["a bye", "b bye", "c"])):
+            found = await runtime.history("ann", limit=limit)
+            assert [each.messages[0].text for each in found] == texts
+        for limit in (0, True, "2"):
+            with pytest.raises(InvalidInput, match="limit"):
+                await runtime.history("ann", limit=limit)
