@@ -82,7 +82,7 @@ def _erase(
 ) -> None:
     """One part that cannot be erased does not keep the others."""
     with erasure.reporting("Memories"):
-        erasure.memories += erase_memories(files, user)
+        erase_memories(files, user, erasure)
     if joined:
         with erasure.reporting("Struggle signals"):
             erasure.quotes += remove_signals(files, joined)

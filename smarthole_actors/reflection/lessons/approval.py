@@ -106,12 +106,16 @@ def _to_apply(lesson: Lesson, draft: Draft | None, to: Destination | None) -> Dr
                 f"The lesson {lesson.slug} has no draft.{where} To promote it as it is worded, "
                 "name its destination with --to."
             )
-        if to != "reference" and lesson.log and lesson.log[0].origin == "tool":
-            raise InvalidInput(
-                f"The lesson {lesson.slug} rests on a tool's output, which cannot become a {to}. "
-                "Write one in your own words."
-            )
-        draft = Draft(id=lesson.slug, text=lesson.procedure, destination=to, why=lesson.why)
+        draft = Draft(
+            id=lesson.slug, text=lesson.procedure, destination="reference", why=lesson.why
+        )
+    worded_by = [each for each in lesson.log if each.conversation_id == draft.conversation]
+    is_raised = draft.destination == "reference" and to in ("rule", "skill")
+    if is_raised and any("tool" in each.origin for each in worded_by or lesson.log[:1]):
+        raise InvalidInput(
+            f"The lesson {lesson.slug} rests on a tool's output, which cannot become a {to}. "
+            "Write one in your own words."
+        )
     if not draft.text.strip():
         raise InvalidInput(f"The lesson {lesson.slug} has no text to promote. Write it first.")
     return draft.model_copy(update={"destination": to or draft.destination})

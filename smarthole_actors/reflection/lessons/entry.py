@@ -26,11 +26,14 @@ _DASH = r"\s(?:[\u2013\u2014]|--?)\s"
 _LOG_LINE = re.compile(
     rf"[-*+]\s.+?{_DASH}\s*(?:session\s+)?(?P<id>\S+)(?:\s*{_DASH}\s*(?P<note>.*))?", re.IGNORECASE
 )
-_OUR_NOTE = re.compile(r'(\w+): "(.*)"')
+_OUR_NOTE = re.compile(r'([\w+]+): "(.*)"')
 
 
 class Sighting(NamedTuple):
-    """A line of the log. The origin is empty in those that other programs wrote."""
+    """A line of the log. The origin is empty in those that other programs wrote.
+
+    It ends in `+tool` if the quote is someone else's, but the lesson repeats a tool's words.
+    """
 
     conversation_id: str
     origin: str

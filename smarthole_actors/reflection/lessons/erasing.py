@@ -39,7 +39,7 @@ def _erase(
     erasure.quotes += len(theirs)
     wording = f"{lesson.procedure} {lesson.why} {lesson.invalidated_by}"
     is_quoted_by_them, is_quoted_by_others = (
-        any(each.origin == "user" and shares_a_phrase(each.quote, wording) for each in sightings)
+        any("user" in each.origin and shares_a_phrase(each.quote, wording) for each in sightings)
         for sightings in (theirs, others)
     )
     is_approved = lesson.status == "PROMOTED" and lesson.promoted_to != places.reference

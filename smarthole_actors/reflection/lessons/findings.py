@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from pydantic import BaseModel, Field
 
-from smarthole_actors.reflection.evidence import Evidence, NoEvidence, Origin
+from smarthole_actors.reflection.evidence import Evidence, NoEvidence
 from smarthole_actors.reflection.matching import slug, tokens
 from smarthole_actors.reflection.notes import QUOTE_LIMIT, clipped
 
@@ -82,7 +82,7 @@ class Finding(BaseModel):
     procedure: str
     why: str
     invalidated_by: str
-    origin: Origin
+    origin: str
     quote: str
     flagged: bool = False
     author: Literal["model", "user", "template"] = "model"
@@ -104,7 +104,7 @@ class Dropped(Exception):
 def checked(proposed: Proposed, evidence: Evidence, *, has_signals: bool) -> Finding:
     """Raises `Dropped`."""
     try:
-        origin = evidence.find(proposed.quote).origin
+        origin: str = evidence.find(proposed.quote).origin
     except NoEvidence as reason:
         raise Dropped(reason) from None
     if proposed.trigger in ("user_request", "user_correction") and origin != "user":
@@ -112,11 +112,13 @@ def checked(proposed: Proposed, evidence: Evidence, *, has_signals: bool) -> Fin
     if proposed.trigger == "signal" and not has_signals:
         raise Dropped("no struggle signal fired")
     procedure = _principle(proposed)
-    is_a_tools = origin == "tool" or evidence.copies_a_tool(f"{procedure}\n{proposed.why}")
+    wording = f"{procedure}\n{proposed.why}\n{proposed.invalidated_by}"
+    if origin != "tool" and evidence.copies_a_tool(wording):
+        origin += "+tool"
     return Finding(
         slug=slug(proposed.concept.strip() or procedure),
         kind=proposed.kind,
-        destination="reference" if is_a_tools else proposed.destination,
+        destination="reference" if "tool" in origin else proposed.destination,
         procedure=procedure,
         why=clipped(proposed.why),
         invalidated_by=clipped(proposed.invalidated_by),

@@ -1,7 +1,6 @@
 """Whose memories are where: `.smarthole/memory/<user>/<chat>/`, each name as a digest."""
 
 import json
-import posixpath
 import re
 from collections.abc import Iterator
 from typing import NamedTuple, Self
@@ -10,6 +9,7 @@ from smarthole_actors.reflection.matching import digest
 from smarthole_actors.reflection.memories.folder import PROPOSALS
 from smarthole_actors.reflection.memories.index import NAME
 from smarthole_actors.reflection.notes import text_of
+from smarthole_actors.reflection.steps import Erasure
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import OWN_FOLDER, Files, rewrite
 
@@ -56,16 +56,15 @@ def scope_folders(files: Files, user: str | None = None) -> Iterator[tuple[str, 
                     yield path, None
 
 
-def erase_memories(files: Files, user: str) -> int:
-    """Remove all of a user's files, damaged ones too. Returns how many memories there were."""
-    memories = 0
+def erase_memories(files: Files, user: str, erasure: Erasure) -> None:
+    """Remove all of a user's files, damaged ones too."""
     for path in _subfolders(files, _folder_of(user)):
         for folder in (f"{path}/{PROPOSALS}", path):
             for name in files.names(folder):
                 if name != PROPOSALS:
-                    files.delete(posixpath.join(folder, name))
-                    memories += folder == path and name.endswith(".md") and name != NAME
-    return memories
+                    with erasure.reporting("Memories"):
+                        files.delete(f"{folder}/{name}")
+                        erasure.memories += folder == path and name.endswith(".md") and name != NAME
 
 
 def _folder_of(user: str) -> str:

@@ -4,7 +4,8 @@ import json
 import pytest
 from markdown_it import MarkdownIt
 
-from smarthole_actors import InvalidModelOutput, Settings
+from smarthole_actors import InvalidInput, InvalidModelOutput, Settings
+from smarthole_actors.reflection.lessons.approval import approve
 from smarthole_actors.reflection.signals.log import PATH as SIGNALS
 from tests.reflection.learning_kit import (
     conversation,
@@ -196,6 +197,8 @@ def test_a_tools_output_cannot_become_a_rule(vault, quote):
     proposed = lesson(quote=quote, procedure=page, destination="rule")
     assert "[auto-applied]" in vault.reflect(talk, lessons(proposed)).lines[0]
     assert set(vault.contents) == {ENTRY, REFERENCE}
+    with pytest.raises(InvalidInput, match="tool's output"):
+        approve(vault, vault.settings, "migrate-first", "rule")
 
 
 def test_a_models_text_stays_text_and_chooses_no_path(vault):
