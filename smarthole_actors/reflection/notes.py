@@ -18,6 +18,7 @@ T = TypeVar("T")
 TEXT_LIMIT = 1_000
 QUOTE_LIMIT = 300
 
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
 
 
@@ -87,7 +88,7 @@ def lines_of(content: bytes | None) -> list[str]:
 
 def clipped(text: str, limit: int = TEXT_LIMIT) -> str:
     """A user's or a model's text as one printable line."""
-    return _CONTROL.sub("\ufffd", well_formed(one_line(text, limit)))
+    return _CONTROL.sub("\ufffd", well_formed(one_line(_COLOUR.sub("", text), limit)))
 
 
 def inline(text: str, limit: int = TEXT_LIMIT) -> str:

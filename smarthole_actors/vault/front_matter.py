@@ -27,6 +27,8 @@ _MAX_VALUES = 10_000  # Aliases let a few lines stand for billions.
 
 _OPENING = re.compile(r"\s*?^---[ \t]*\n", re.MULTILINE)
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.MULTILINE)
+# Pasted from a web page, where YAML wants a space.
+_NO_BREAK_SPACE = re.compile(r"^([\w-]+:| *-)\xa0", re.MULTILINE)
 
 # The plain forms that nearly all notes keep to. Any other line sends the note to the YAML parser.
 _FIELD = re.compile(r"([A-Za-z_][\w-]{0,99}):(?: +(.*))?")
@@ -102,6 +104,7 @@ def _split(text: str) -> tuple[str, str | None, str]:
     header = text[opening.end() : closing.start()]
     if len(header) > MAX_CHARACTERS:
         raise BrokenFrontMatter(f"The front matter is longer than {MAX_CHARACTERS:,} characters.")
+    header = _NO_BREAK_SPACE.sub(r"\1 ", header)
     return opening[0].partition("---")[0], header, text[closing.end() :]
 
 

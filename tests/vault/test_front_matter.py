@@ -66,6 +66,10 @@ def test_other_values_keep_their_spelling(line):
     assert document.render().decode() == f"---\n{line}\na: 2\n---\n"
 
 
+def test_a_no_break_space_serves_as_a_space():
+    assert read_note("---\na:\xa0b\nc:\n-\xa0d\n---\n").fields == {"a": "b", "c": ["d"]}
+
+
 def test_a_new_note_quotes_what_needs_it():
     document = Document()
     document.set(day=date(2026, 1, 2), text="a: b # c", word="null", nothing=None, long="x " * 99)

@@ -24,7 +24,7 @@ DRAFTS = f"{OWN_FOLDER}/proposals"
 RULES_BUDGET = 20_000
 
 _BULLET = re.compile(r"\s*(?:[-*+]|\d+\.)\s+(.*)")
-_MARKER = re.compile(r"<!-- lesson: ([a-z0-9-]+) -->\s*$")
+_MARKED = re.compile(r"(.*)<!--\s*lesson:\s*([a-z0-9-]+)\s*-->(.*)")
 _HEADING = "## Lessons"
 _LONGEST_BULLET = 4_000
 
@@ -152,11 +152,11 @@ def _bullets(lines: list[str]) -> Iterator[tuple[str, str, slice]]:
     for start, line in enumerate(lines):
         if bullet := _BULLET.fullmatch(line):
             text, end = bullet[1], start + 1
-            while not _MARKER.search(text) and end < len(lines) and _continues(lines[end]):
+            while end < len(lines) and _continues(lines[end]):
                 text, end = f"{text} {lines[end].strip()}", end + 1
-            marker = _MARKER.search(text)
-            slug, text = (marker[1], text[: marker.start()]) if marker else ("", text)
-            yield slug, text.strip(), slice(start, end)
+            marked = _MARKED.fullmatch(text)
+            slug, text = (marked[2], marked[1] + marked[3]) if marked else ("", text)
+            yield slug, " ".join(text.split()), slice(start, end)
 
 
 def _continues(line: str) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from urllib.parse import quote, unquote
 
 from smarthole_actors.errors import InvalidInput
-from smarthole_actors.reflection.matching import slug
+from smarthole_actors.reflection.matching import slug, tokens
 from smarthole_actors.reflection.notes import QUOTE_LIMIT, Shelf, inline, read_shelf, stem_of
 from smarthole_actors.vault.files import Files
 from smarthole_actors.vault.front_matter import Document, Note
@@ -21,7 +21,7 @@ WHY = "Why the naive path fails"
 INVALIDATED_BY = "Conditions that would invalidate this"
 LOG = "Recurrence log"
 
-_HEADING = re.compile(r" {0,3}##[ \t]+(.*?)[\s:#]*")
+_HEADING = re.compile(r" {0,3}##\s+(.*)")
 _DASH = r"\s(?:[\u2013\u2014]|--?)\s"
 _LOG_LINE = re.compile(
     rf"[-*+]\s.+?{_DASH}\s*(?:session\s+)?(?P<id>\S+)(?:\s*{_DASH}\s*(?P<note>.*))?", re.IGNORECASE
@@ -141,5 +141,5 @@ def _span(lines: list[str], heading: str) -> slice:
         if found := None if in_code else _HEADING.fullmatch(line):
             if start:
                 return slice(start, at)
-            start = at + 1 if found[1].lower() == heading.lower() else 0
+            start = at + 1 if tokens(found[1]) == tokens(heading) else 0
     return slice(start, len(lines) if start else 0)

@@ -1,6 +1,7 @@
 """An audit history: one verdict a line, and the thresholds at which a pattern is worth keeping."""
 
 import json
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ class History:
     warnings: list[str]
 
     def track_named(self, name: str) -> str | None:
-        wanted = name.strip().casefold()
+        wanted = _label(name).casefold()
         return next((a.track for a in self.audits if wanted and a.track.casefold() == wanted), None)
 
 
@@ -61,7 +62,9 @@ def read_history(name: str, content: bytes) -> History:
 
 def audit_candidates(history: History, track: str | None, now: datetime) -> list[Candidate]:
     """What falls short of a threshold is listed as skipped."""
-    audits = [a for a in history.audits if track is None or a.track.casefold() == track.casefold()]
+    audits = [
+        a for a in history.audits if track is None or a.track.casefold() == _label(track).casefold()
+    ]
     make = partial(_candidate, history.name, now)
     return [*_about_codes(audits, make), *_about_tracks(audits, make, track)]
 
@@ -165,7 +168,7 @@ def _audit(number: int, record: Json) -> Audit:
     wrong = _codes(fields.get("falsepositives"))
     return Audit(
         number,
-        clipped(str(fields.get("track") or ""), 60),
+        _label(fields.get("track") or ""),
         verdict in _APPROVED,
         tuple(dict.fromkeys(_codes(fields.get("rejectioncodes")) + wrong)),
         wrong,
@@ -173,10 +176,14 @@ def _audit(number: int, record: Json) -> Audit:
     )
 
 
+def _label(value: Json) -> str:
+    return clipped(unicodedata.normalize("NFKC", str(value)), 60)
+
+
 def _codes(value: Json) -> tuple[str, ...]:
     items = value.split(",") if isinstance(value, str) else value or []
     if isinstance(items, list):
         codes = [item.get("code") if isinstance(item, dict) else item for item in items]
         if all(isinstance(code, str | int) for code in codes):
-            return tuple(filter(None, (clipped(str(code), 60).lower() for code in codes)))
+            return tuple(filter(None, (_label(code).lower() for code in codes)))
     raise InvalidInput("its codes must be a list of texts.")

@@ -111,3 +111,14 @@ def test_offline_a_reversed_request_replaces_its_rule_on_approval(vault):
         approve(vault, vault.settings, vault.reflect(talk).lines[0].split()[1])
         rules = promoted_rules(vault, vault.settings).splitlines()[1:]
         assert rules == [f"- {word} deploy on Fridays"]
+
+
+def test_a_rule_is_still_found_after_it_was_edited_and_wrapped(vault):
+    rule = "* Migrate\n  first. <!--\xa0lesson: migrate-first --> Even\n  locally.\n"
+    vault.learn("c1", lesson())
+    vault.contents["CLAUDE.md"] = f"{rule}- Mine\n".encode()
+    assert promoted_rules(vault, vault.settings).splitlines()[1:] == [
+        "- Migrate first. Even locally."
+    ]
+    reject(vault, vault.settings, "migrate-first", TODAY)
+    assert vault.text("CLAUDE.md") == "- Mine\n"

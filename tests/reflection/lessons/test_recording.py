@@ -57,7 +57,7 @@ recurrence: often
 promoted_to:
 owner: [ops]
 ---
-## Distilled Procedure
+##\xa0Distilled Procedure:
 My own words.
 ## Recurrence log
 - 2026-01-05 — old-1 — seen in CI
@@ -264,7 +264,7 @@ def test_another_programs_signal_is_evidence(vault):
 def test_offline_an_error_that_was_overcome_recurs_whatever_its_numbers(vault):
     for number in (1, 2):
         calls = [
-            failed("pay", f"Error: total is {number}05, but paid 99", amount=99, card="a"),
+            failed("pay", f"\x1b[31mError: total is {number}05, but paid 99", amount=99, card="a"),
             worked("think", result=""),
             worked("add_up"),
             worked("pay", amount=105, card="a"),

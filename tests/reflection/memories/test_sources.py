@@ -40,6 +40,7 @@ def test_each_threshold_at_its_edge():
     assert "false_positives_lint" in met(*[wrong] * 4, *[right] * 9)
     assert met(*[rejected("OR")] * 4) == []
     assert met(*[rejected("OR")] * 5) == ["rounds_track_or"]
+    assert met(*[rejected("Café")] * 4, rejected("cafe\u0301 ")) == ["rounds_track_cafe"]
     assert met({"track": "UI", "verdict": "approved"}) == ["approved_first_time"]
     assert met(rejected("UI"), {"track": "UI", "verdict": "approved"}) == []
 
