@@ -1,0 +1,76 @@
+"""`bench`: how many conversations this machine can hold."""
+
+import json
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+
+import anyio.to_process
+
+from smarthole_actors.cli.display import complain, say, write
+from smarthole_actors.cli.load import Load, Measurement, measure
+from smarthole_actors.cli.running import until_terminated
+from smarthole_actors.cli.status import Status
+from smarthole_actors.errors import InvalidInput, InvalidSettings
+from smarthole_actors.settings import Settings
+from smarthole_actors.text import counted
+
+# Past this share of a core, or this delay on top of the model's, replies are queueing.
+_FULL_CORE, _NOTICEABLE_MS = 0.9, 100
+
+
+def seconds_in(flag: str, text: str) -> float:
+    try:
+        return Settings(shutdown_grace=text).shutdown_grace.total_seconds()
+    except InvalidSettings:
+        raise InvalidSettings(
+            f"{flag} takes a time such as 0, 200ms or 5s, not {text!r}."
+        ) from None
+
+
+async def bench(load: Load, disk: Path | None, as_json: bool) -> Status:
+    if disk is not None and not await anyio.Path(disk).is_dir():
+        raise InvalidInput(f"There is no folder {disk}. Check --vault.")
+    least = load.turns * (load.think_time + load.model_latency) + 2 * load.think_time + 1
+    if not as_json:
+        complain(f"This takes {least:,.0f} s or more.", "dim")
+    with until_terminated(), tempfile.TemporaryDirectory(prefix=".bench-", dir=disk) as scratch:
+        # In a process of its own, for its choice of loop and a true figure for memory.
+        vault = scratch if load.durable else None
+        result = await anyio.to_process.run_sync(measure, load, vault, cancellable=True)
+        if as_json:
+            write(json.dumps(asdict(result), indent=2) + "\n")
+        else:
+            _show(result)
+        return Status.DONE
+    return Status.TERMINATED
+
+
+def _show(result: Measurement) -> None:
+    load = result.load
+    where = "every turn on disk" if load.durable else "in memory"
+    conversations = counted(load.conversations, "conversation")
+    say(f"{conversations} of {counted(load.turns, 'turn')}, {where}, on {load.loop}", "bold")
+    for name, figures in (
+        ("Throughput", f"{result.turns_per_second:,.0f} turns/s over {result.seconds:,.1f} s"),
+        ("CPU", f"{result.cpu_share:.0%} of one core"),
+        ("Reply time", f"{_spread(result.reply)} (the model's: {load.model_latency * 1e3:,.0f})"),
+        ("Deadlines late", _spread(result.deadline_lateness)),
+        ("Peak memory", f"{result.peak_bytes / 1e6:,.0f} MB" if result.peak_bytes else "not known"),
+    ):
+        say(f"{name:<16}{figures}")
+    say(_verdict(result))
+
+
+def _spread(percentiles: dict[str, float]) -> str:
+    figures = (f"{name.removesuffix('_ms')} {ms:,.1f}" for name, ms in percentiles.items())
+    return f"{', '.join(figures)} ms"
+
+
+def _verdict(result: Measurement) -> str:
+    added_ms = result.reply["p99_ms"] - result.load.model_latency * 1e3
+    if result.cpu_share > _FULL_CORE:
+        return "The core was full: this is about the most turns a second that one process serves."
+    if added_ms > _NOTICEABLE_MS:
+        return f"One reply in a hundred waited an extra {added_ms:,.0f} ms, with CPU to spare."
+    return "This machine kept up. Raise --conversations to find its limit."
