@@ -27,8 +27,10 @@ async def end_at_once(count: int) -> Figures:
                 tasks.start_soon(watch_stalls, stall)
                 await anyio.lowlevel.checkpoint()
                 async with anyio.create_task_group() as enders:
-                    for key in keys:
+                    for number, key in enumerate(keys):
                         enders.start_soon(runtime.end, key)
+                        if number % 100 == 0:  # Or starting these tasks would be the stall.
+                            await anyio.lowlevel.checkpoint()
                 await runtime.wait_settled()
                 tasks.cancel_scope.cancel()
         written = await (anyio.Path(str(settings.vault)) / PATH).read_text(encoding="utf-8")

@@ -12,6 +12,8 @@ from smarthole_actors.actors.loops import Loop
 
 # Two, so that a queue of handlers that all wait is under way after a few rounds of the loop.
 _SUCCESSORS = 2
+# However many actors have mail, the loop gets to its other tasks after about this many.
+_HANDLERS_PER_ROUND = 128
 
 
 class Runnable(Protocol):
@@ -58,7 +60,7 @@ class Workers:
             rest = self._run_round()
         finally:
             self._free_tasks -= 1
-            unserved = len(self._ready) - self._free_tasks
+            unserved = min(len(self._ready), _HANDLERS_PER_ROUND) - self._free_tasks
             for _ in range(min(unserved, 1 if rest is None else _SUCCESSORS)):
                 self._start_task()
         if rest is not None:
@@ -67,7 +69,7 @@ class Workers:
     def _run_round(self) -> Awaitable[None] | None:
         """Run what is ready now. What becomes ready meanwhile lets other tasks go first."""
         ready, is_being_cancelled = self._ready, self._loop.cancellation_probe()
-        for _ in range(len(ready)):
+        for _ in range(min(len(ready), _HANDLERS_PER_ROUND)):
             if (rest := ready.popleft().run()) is not None:
                 return rest
             if is_being_cancelled():  # Meant for that handler, it must not hit the next.

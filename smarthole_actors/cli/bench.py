@@ -15,8 +15,7 @@ from smarthole_actors.errors import InvalidInput, InvalidSettings
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import counted
 
-# Past this share of a core, or this delay on top of the model's, replies are queueing.
-_FULL_CORE, _NOTICEABLE_MS = 0.9, 100
+_NOTICEABLE_MS = 100
 
 
 def seconds_in(flag: str, text: str) -> float:
@@ -69,8 +68,6 @@ def _spread(percentiles: dict[str, float]) -> str:
 
 def _verdict(result: Measurement) -> str:
     added_ms = result.reply["p99_ms"] - result.load.model_latency * 1e3
-    if result.cpu_share > _FULL_CORE:
-        return "The core was full: this is about the most turns a second that one process serves."
     if added_ms > _NOTICEABLE_MS:
-        return f"One reply in a hundred waited an extra {added_ms:,.0f} ms, with CPU to spare."
+        return f"Too many: one reply in a hundred waited an extra {added_ms:,.0f} ms or more."
     return "This machine kept up. Raise --conversations to find its limit."

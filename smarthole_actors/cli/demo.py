@@ -31,7 +31,7 @@ async def demo(settings: Settings) -> Status:
     vault = required_vault(settings)
     settings = for_playback(settings).replace(idle_timeout=_IDLE_SECONDS)
     player = Player(obey_end_calls=True)
-    suffix = random_id()[:6]
+    suffix = random_id()[-6:]
     names = {f"demo-{name}-{suffix}": name for name in SCRIPT}
     storage = functools.partial(open_storage, owner="demo")
     async with assemble(Blueprint(settings, player, storage=storage)) as runtime:

@@ -16,7 +16,7 @@ from smarthole_actors.events import Ended, MessageAdded, Outcome
 from smarthole_actors.journal.store import Erased, Progress
 
 # More overdue conversations than this wait in a list, so that they cannot bury live turns.
-_EXPIRING_AT_ONCE = 128
+_EXPIRING_AT_ONCE = 16
 
 
 class ConversationActor(Actor[Command, Any]):

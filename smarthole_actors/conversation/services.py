@@ -1,6 +1,7 @@
 """What all conversation actors of one runtime share."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -22,7 +23,8 @@ _NOTHING_TO_LEND = nullcontext()
 
 
 def random_id(_key: str = "") -> str:
-    return os.urandom(12).hex()
+    """It starts with the time, which keeps recent rows together in the journal's indexes."""
+    return f"{int(time.time()):08x}{os.urandom(9).hex()}"
 
 
 @dataclass

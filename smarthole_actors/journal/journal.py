@@ -2,7 +2,6 @@
 
 import logging
 import sqlite3
-import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -12,6 +11,7 @@ from pydantic import ValidationError
 
 from smarthole_actors.actors import Actor, Supervisor
 from smarthole_actors.actors.promise import Promise
+from smarthole_actors.actors.thread import OwnThread
 from smarthole_actors.errors import StorageError
 from smarthole_actors.journal.database import storage_error
 from smarthole_actors.journal.store import News, Progress, Store
@@ -49,7 +49,7 @@ class Journal(Actor[None, None]):
         self._waiting: deque[Call[Any]] = deque()
         self._finished: deque[Call[Any] | News] = deque()
         self._working = False
-        self._store_lock = threading.Lock()
+        self._thread = OwnThread(supervisor.loop, "smarthole_actors journal")
         self._transcripts = TranscriptCache(TRANSCRIPT_CACHE_BYTES if store.blocking else None)
         self.listeners: list[Callable[[News], None]] = []
         self.owed_jobs = self.failed_jobs = 0
@@ -140,7 +140,9 @@ class Journal(Actor[None, None]):
     async def receive(self, _: None, /) -> None:
         try:
             while self._waiting:
-                await self._supervisor.run_blocking(self._run_batch)
+                # One round of the loop lets an actor add the step that follows its mail.
+                await self._supervisor.loop.yield_now()
+                await self._thread.run(self._run_batch)
                 self._announce_finished()
         finally:
             self._working = False
@@ -152,11 +154,13 @@ class Journal(Actor[None, None]):
         def finish() -> None:
             while self._waiting:
                 self._run_batch()
-            with self._store_lock:
-                self._store.close()
+            self._store.close()
 
         if self._store.blocking:
-            await self._supervisor.run_blocking(finish)
+            try:
+                await self._thread.run(finish)
+            finally:
+                self._thread.close()
             self._announce_finished()
 
     def _submit(self, function: Callable[[Store], T], writes: bool) -> Call[T]:
@@ -195,24 +199,21 @@ class Journal(Actor[None, None]):
     # The rest runs in a thread.
 
     def _run_batch(self) -> None:
-        with self._store_lock:
-            size = min(len(self._waiting), CALLS_PER_COMMIT)
-            batch = [self._waiting.popleft() for _ in range(size)]
-            if writes := [call for call in batch if call.writes]:
-                self._commit(writes)
-            for call in batch:
-                if not call.writes:
-                    try:
-                        call.result = call.function(self._store)
-                    except Exception as error:
-                        call.failure = self._translate(error)
-            try:
-                self._finished.append(self._store.news())
-            except (sqlite3.Error, ValidationError):
-                logger.exception(
-                    "The journal's news could not be read, and waits for the next call"
-                )
-            self._finished += batch
+        size = min(len(self._waiting), CALLS_PER_COMMIT)
+        batch = [self._waiting.popleft() for _ in range(size)]
+        if writes := [call for call in batch if call.writes]:
+            self._commit(writes)
+        for call in batch:
+            if not call.writes:
+                try:
+                    call.result = call.function(self._store)
+                except Exception as error:
+                    call.failure = self._translate(error)
+        try:
+            self._finished.append(self._store.news())
+        except (sqlite3.Error, ValidationError):
+            logger.exception("The journal's news could not be read, and waits for the next call")
+        self._finished += batch
 
     def _commit(self, calls: list[Call[Any]]) -> None:
         try:

@@ -63,7 +63,6 @@ class SqliteStore(SqliteJobs):
         known = None
         try:
             self._notice_other_writers()
-            self.position = self._number(_LAST_POSITION)  # Another's events may be gone again.
             known, position = len(self._news.events), self.position
             yield
             self._drop_surplus()
@@ -237,11 +236,11 @@ class SqliteStore(SqliteJobs):
     def _notice_other_writers(self) -> None:
         version = self._number("PRAGMA data_version")
         if version != self._data_version:
+            last = self._number(_LAST_POSITION)  # Its events may be gone again.
             events = self._events("position > ? ORDER BY position", self.position)
             self._data_version, self._news.jobs_changed = version, True
             self._news.events += events
-            if events:
-                self.position = int(events[-1].cursor)
+            self.position = max([last, *(int(event.cursor) for event in events[-1:])])
 
     def _append(self, event: StoredEvent) -> None:
         rows, key, id_, owner = self._rows, event.key, event.conversation_id, self._owner

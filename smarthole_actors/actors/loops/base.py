@@ -27,6 +27,7 @@ class Loop(ABC):
     # These are bound once, to spare each message a lookup of the running loop.
     time: Callable[[], float]
     current_task: Callable[[], Any]
+    call_from_thread: Callable[[Callable[[], None]], object]
     cancel_scope: Callable[[], CancelScope]
     raise_if_cancelled: Callable[[], Awaitable[None]]
     virtual: bool

@@ -16,6 +16,7 @@ class AsyncioLoop(Loop):
         self.time = self._loop.time
         backend = anyio.lowlevel.current_token().backend_class
         self.current_task = asyncio.current_task
+        self.call_from_thread = self._loop.call_soon_threadsafe
         self.cancel_scope = backend.create_cancel_scope
         self.raise_if_cancelled = backend.checkpoint_if_cancelled
         self.virtual = getattr(self._loop, "virtual_time", False)

@@ -23,6 +23,7 @@ class TrioLoop(Loop):
         clock = lowlevel.current_clock()
         self.time = clock.current_time
         self.current_task = lowlevel.current_task
+        self.call_from_thread = lowlevel.current_trio_token().run_sync_soon
         self.cancel_scope = trio.CancelScope
         self.raise_if_cancelled = lowlevel.checkpoint_if_cancelled
         self.virtual = getattr(clock, "autojump_threshold", math.inf) < math.inf
