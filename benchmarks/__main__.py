@@ -20,38 +20,47 @@ _PACKAGES = ("trio", "anyio", "uvloop", "pykka", "thespian", "casty", "autogen-c
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="tox -e bench --", description=__doc__)
-    parser.add_argument("groups", nargs="*", help="run only these groups, such as: asks endings")
+    parser.add_argument("groups", nargs="*", help="run only these, and keep the others' results")
     parser.add_argument("--tiny", action="store_true", help="each case once, only to see it work")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, help="in place of those in plan.toml")
     parser.add_argument("--out", type=Path, default=Path("build/benchmarks"))
     options = parser.parse_args()
+    cases = list(plan(options.tiny))
+    known = list(dict.fromkeys(case.group for case in cases))
+    if set(options.groups) - set(known) or (options.rounds is not None and options.rounds < 1):
+        parser.error(f"give at least one round, and groups from: {', '.join(known)}")
 
-    results = Results()
-    with tempfile.TemporaryDirectory() as scratch:
-        cases = plan(options.tiny, scratch)
-        known = list(dict.fromkeys(case.group for case in cases))
-        if set(options.groups) - set(known) or options.rounds < 1:
-            parser.error(f"give at least one round, and groups from: {', '.join(known)}")
-        for group in options.groups or known:
-            for round_number in range(1 if options.tiny else options.rounds):
-                for case in cases:
-                    if case.group == group and round_number < case.most_rounds:
-                        _measure(case, results)
+    out = options.out / "tiny" if options.tiny else options.out
+    out.mkdir(parents=True, exist_ok=True)
+    saved, machine = out / "results.json", _machine()
+    earlier = json.loads(saved.read_text()) if saved.exists() else {}
+    results = Results(earlier["runs"] if earlier.get("machine") == machine else {})
+    for group in options.groups or known:
+        results.runs[group] = {}
+        _run_group([case for case in cases if case.group == group], options.rounds, results)
+        results.runs = {name: results.runs[name] for name in known if name in results.runs}
+        saved.write_text(json.dumps({"machine": machine, "runs": results.runs}, indent=1))
 
-    options.out.mkdir(parents=True, exist_ok=True)
-    machine = _machine()
     tables = report(results, with_targets=not options.tiny)
-    document = {"machine": machine, "tiny": options.tiny, "runs": results.runs}
-    (options.out / "results.json").write_text(json.dumps(document, indent=1))
-    (options.out / "results.md").write_text(tables, encoding="utf-8")
-    plot(results, options.out)
-    print(f"{tables}\n{json.dumps(machine)}\nJSON, tables and plots are in {options.out}")
+    (out / "results.md").write_text(tables, encoding="utf-8")
+    plot(results, out)
+    print(f"{tables}\n{json.dumps(machine)}\nJSON, tables and plots are in {out}")
 
 
-def _measure(case: Case, results: Results) -> None:
+def _run_group(cases: list[Case], rounds: int | None, results: Results) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        for number in range(rounds or max(case.rounds for case in cases)):
+            for case in cases:
+                if number < (rounds or case.rounds):
+                    _measure(case, Path(scratch, str(number)), results)
+
+
+def _measure(case: Case, scratch: Path, results: Results) -> None:
     print(f"{case.group}: {case.name} on {case.loop}", end=" ", file=sys.stderr, flush=True)
     worker = ["-m", "benchmarks.worker", case.target, case.loop, json.dumps(case.arguments)]
-    figures = json.loads(subprocess.check_output([sys.executable, *worker]).splitlines()[-1])
+    environment = {**os.environ, "BENCHMARK_SCRATCH": str(scratch)}
+    output = subprocess.check_output([sys.executable, *worker], env=environment)
+    figures = json.loads(output.splitlines()[-1])
     print({name: round(value, 2) for name, value in figures.items()}, file=sys.stderr)
     results.add(case.group, case.name, case.loop, figures)
 

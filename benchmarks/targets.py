@@ -52,7 +52,7 @@ def targets(results: Results) -> Iterator[Target]:
     for where in ("in memory", "with a vault"):
         for what, small, large in (
             ("keys", "1,000 keys", "10,000 keys"),
-            ("history", "20 earlier turns", "200 earlier turns"),
+            ("history", "10 earlier turns", "100 earlier turns"),
         ):
             growth = ratio("scaling", f"{small} {where}", f"{large} {where}", "per_cpu_second")
             yield Target(f"Cost per turn at 10x the {what}, {where}", growth, most=1.5)

@@ -3,6 +3,8 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
+import anyio
+
 from benchmarks.measuring import Ask, Figures, answer, throughput
 from smarthole_actors import Runtime, Settings, Turn, open_runtime
 from smarthole_actors.actors import Actor, open_supervisor
@@ -31,8 +33,26 @@ class CounterWithDeadline(Counter):
         return answer(self.key, self.count, text)
 
 
+class WaitingCounter(Counter):
+    """Gives way to the loop once, as any handler with I/O does, and so needs a task."""
+
+    __slots__ = ()
+
+    async def receive(self, text: str) -> str:
+        await anyio.lowlevel.checkpoint()
+        return await super().receive(text)
+
+
+COUNTERS = {"plain": Counter, "deadline": CounterWithDeadline, "waiting": WaitingCounter}
+
+
 async def respond(turn: Turn) -> str:
     return answer(turn.key, len(turn.history) // 2 + 1, turn.text)
+
+
+async def respond_after_waiting(turn: Turn) -> str:
+    await anyio.lowlevel.checkpoint()
+    return await respond(turn)
 
 
 def asker(runtime: Runtime) -> Ask:
@@ -48,15 +68,17 @@ async def scratch_settings(durable: bool = True, **values: Any) -> AsyncIterator
         yield Settings(vault=folder if durable else None, **values)
 
 
-async def kernel(keys: int, asks: int, deadline: bool = False) -> Figures:
+async def kernel(keys: int, asks: int, kind: str = "plain") -> Figures:
     async with open_supervisor() as supervisor:
-        actors = supervisor.group(CounterWithDeadline if deadline else Counter)
+        actors = supervisor.group(COUNTERS[kind])
         return await throughput(actors.ask, keys, asks)
 
 
-async def conversations(keys: int, asks: int, durable: bool, earlier: int = 1) -> Figures:
+async def conversations(
+    keys: int, asks: int, durable: bool = False, earlier: int = 1, waits: bool = False
+) -> Figures:
     async with (
         scratch_settings(durable) as settings,
-        open_runtime(settings, responder=respond) as runtime,
+        open_runtime(settings, responder=respond_after_waiting if waits else respond) as runtime,
     ):
         return await throughput(asker(runtime), keys, asks, earlier)

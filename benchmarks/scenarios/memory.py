@@ -1,10 +1,11 @@
 import gc
+import os
 import time
 import tracemalloc
 
 import psutil
 
-from benchmarks.contenders.ours import Counter, CounterWithDeadline, asker, respond
+from benchmarks.contenders.ours import COUNTERS, asker, respond
 from benchmarks.measuring import Figures, converse, gc_pauses, keys_for, require
 from smarthole_actors import Settings, open_runtime
 from smarthole_actors.actors import open_supervisor
@@ -13,10 +14,10 @@ from smarthole_actors.cli.load import peak_memory
 _AT_ONCE = 1_000
 
 
-async def quiet_actors(count: int, deadline: bool) -> Figures:
+async def quiet_actors(count: int, kind: str) -> Figures:
     """Bytes allocated per actor, its key and its own two fields included."""
     async with open_supervisor() as supervisor:
-        actors = supervisor.group(CounterWithDeadline if deadline else Counter)
+        actors = supervisor.group(COUNTERS[kind])
         await converse(actors.ask, keys_for(_AT_ONCE, count), range(1, 2))
         gc.collect()
         tracemalloc.start()
@@ -27,11 +28,11 @@ async def quiet_actors(count: int, deadline: bool) -> Figures:
         return {"bytes_each": tracemalloc.get_traced_memory()[0] / count}
 
 
-async def open_conversations(count: int, scratch: str) -> Figures:
+async def open_conversations(count: int) -> Figures:
     """The cost of one more is taken from the second half, when the transcript cache is full."""
     resident = []
     with gc_pauses() as pauses:
-        async with open_runtime(_settings(scratch), responder=respond) as runtime:
+        async with open_runtime(_settings(), responder=respond) as runtime:
             for first in range(0, count, _AT_ONCE):
                 await converse(asker(runtime), keys_for(_AT_ONCE, first), range(1, 2))
                 resident.append(psutil.Process().memory_info().rss)
@@ -44,16 +45,16 @@ async def open_conversations(count: int, scratch: str) -> Figures:
     }
 
 
-async def reopen_conversations(count: int, scratch: str) -> Figures:
+async def reopen_conversations(count: int) -> Figures:
     """Starts on the journal that `open_conversations` left."""
     began = time.perf_counter()
     with gc_pauses() as pauses:
-        async with open_runtime(_settings(scratch), responder=respond) as runtime:
+        async with open_runtime(_settings(), responder=respond) as runtime:
             await converse(asker(runtime), keys_for(1), range(2, 3))
             seconds = time.perf_counter() - began
             require(runtime.statistics().open_conversations == count, "some did not resume")
     return {"seconds": seconds, "peak_mb": peak_memory() / 1e6, "longest_gc_ms": pauses[0] * 1e3}
 
 
-def _settings(scratch: str) -> Settings:
-    return Settings(vault=scratch, idle_timeout="1d")
+def _settings() -> Settings:
+    return Settings(vault=os.environ["BENCHMARK_SCRATCH"], idle_timeout="1d")
