@@ -9,10 +9,11 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
 from smarthole_actors.actors.supervisor import run_to_the_end
-from smarthole_actors.errors import InvalidSettings, StorageError
+from smarthole_actors.errors import InvalidSettings, describe
 from smarthole_actors.runtime import Runtime
 from smarthole_actors.settings import Settings
 from smarthole_actors.settings_file import SETTINGS_FILE, checked, most_like, read_layer
+from smarthole_actors.text import well_formed
 from smarthole_actors.web.replies import json_reply
 from smarthole_actors.web.requests import json_object
 from smarthole_actors.web.saving import save
@@ -85,6 +86,8 @@ class Preferences:
             raise InvalidSettings(f"There is no setting {name:.60}.{hint}")
         if isinstance(getattr(self._defaults, name), bool) and not isinstance(value, bool | None):
             raise InvalidSettings(f"{name} is true or false, not {value!r:.40}.")
+        if isinstance(value, str) and well_formed(value) != value:
+            raise InvalidSettings(f"{name} is not valid Unicode: it has half of a character.")
 
     async def _apply_and_save(self, runtime: Runtime, changes: Mapping[str, Any]) -> None:
         before = runtime.settings
@@ -96,10 +99,10 @@ class Preferences:
         try:
             values = {name: getattr(after, name) for name in changes}
             await anyio.to_thread.run_sync(save, after.vault, values, reset)
-        except (InvalidSettings, StorageError) as error:
+        except Exception as error:
             await runtime.reconfigure(**{name: getattr(before, name) for name in changes})
-            status = 503 if isinstance(error, StorageError) else 409
-            raise HTTPException(status, f"The change was not made. {error}") from error
+            status = 409 if isinstance(error, InvalidSettings) else 503
+            raise HTTPException(status, f"The change was not made. {describe(error)}") from error
 
 
 def _changeable(settings: Settings) -> dict[str, Any]:

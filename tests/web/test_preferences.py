@@ -1,3 +1,4 @@
+import json
 import tomllib
 from datetime import timedelta
 
@@ -93,10 +94,12 @@ async def test_a_refused_change_leaves_everything_as_it_was(with_vault, file):
             ({"idle_timout": 5}, 422, "Did you mean idle_timeout?"),
             ({"idle_timeout": 0}, 422, "longer than zero"),
             ({"retrospection_prompt": " "}, 422, "write a prompt"),
+            ({"retrospection_prompt": "\udc80"}, 422, "not valid Unicode"),
             ({"enable_lessons": "no"}, 422, "true or false"),
             ({"retrospection_prompt": "x" * 300_000}, 413, "larger than the limit"),
         ]:
-            answer = await client.patch("/api/settings", json={"enable_memories": True} | change)
+            body = json.dumps({"enable_memories": True} | change)
+            answer = await client.patch("/api/settings", content=body)
             assert (answer.status_code, cause in answer.json()["error"]) == (status, True), cause
             assert "sk-secret" not in answer.text
         shown = await client.get("/api/settings")

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 
 from smarthole_actors.errors import InvalidInput
@@ -39,6 +39,7 @@ class Fence:
         self.vault = vault
         self.root = _real(vault.joinpath(*root))
         self._settings = settings
+        self._is_marked = cache(_is_marked)  # Moving a folder asks once for each file in it.
         if not self.root.is_relative_to(vault) or self._is_hidden(self.root):
             raise InvalidInput("This chat's folder leads out of the vault's notes.")
 
@@ -82,10 +83,7 @@ class Fence:
             if _is_within(spelling, self._guarded_places):
                 return True
             for step in self._steps(spelling):
-                if folded(step.name) in _GUARDED_NAMES:
-                    return True
-                # Exact names, so that a note called "Memory" does not freeze its folder.
-                if step.is_dir() and not set(_MARKER_FILES).isdisjoint(_names_in(step)):
+                if folded(step.name) in _GUARDED_NAMES or self._is_marked(step):
                     return True
         return False
 
@@ -161,6 +159,11 @@ def _out_of_reach(path: str) -> InvalidInput:
         f"{path} is out of reach. Stay inside the vault, and out of its private files and of "
         "anything whose name starts with a dot."
     )
+
+
+def _is_marked(folder: Path) -> bool:
+    """By exact names, so that a note called Memory.md does not freeze its folder."""
+    return folder.is_dir() and not set(_MARKER_FILES).isdisjoint(_names_in(folder))
 
 
 def _is_within(path: Path, places: Iterable[Path]) -> bool:

@@ -65,7 +65,8 @@ def main() -> None:
     room = request["most"]
     for name, path in request["files"]:
         lines = read_lines(Path(path), request["size_limit"])
-        if rows := excerpts(lines, pattern, request["context"]):
+        if any(map(pattern.search, lines)):
+            rows = excerpts(lines, pattern, request["context"])
             print(json.dumps({"name": name, "rows": rows}), flush=True)
             if not (room := room - 1):
                 return

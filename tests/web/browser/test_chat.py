@@ -161,6 +161,7 @@ def test_earlier_conversations_and_a_review_that_arrives_out_of_sight(visit, ser
     page = visit(served.link)
     expect(page.get_by_text("re Topic 21")).to_be_in_viewport()
     expect(page.locator(".conversation")).to_have_count(20)
+    expect(button(page, "Show earlier")).to_be_visible()
     button(page, "Show earlier conversations").click()
     expect(page.locator(".conversation")).to_have_count(22)
     expect(page.get_by_text("re Topic 2", exact=True)).to_be_in_viewport()

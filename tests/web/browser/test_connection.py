@@ -144,5 +144,7 @@ def test_mounted_in_the_fastapi_example(visit, vault):
             bob.goto(bob.url.replace("lobby", "ann"))
             expect(bob.get_by_text("You may not use this chat")).to_be_visible()
             check_looks(bob, "no-access")
+            bob.get_by_role("link", name="Open your own chat").click()
+            expect(bubbles(bob)).to_have_text(["Hello", "bob said: Hello"])
         finally:
             host.kill()

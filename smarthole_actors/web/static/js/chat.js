@@ -84,6 +84,8 @@ export class Chat extends EventTarget {
   async #load() {
     this.transcript.reset(await this.#page(""));
     this.outbox = this.outbox.filter(({ id }) => !this.transcript.has(id));
+    // A server without a vault has lost its queue. One with a vault knows these ids.
+    for (const letter of this.outbox) if (letter.state === "waiting") this.resend(letter);
     this.loaded = true;
     this.dispatchEvent(new Event("load"));
   }

@@ -19,15 +19,13 @@ export async function signIn(refusal) {
   let typed = false;
   for (let error = refusal; ; error = null) {
     if (error?.status !== 403) {
-      const [session, failure] = await call("GET", "session").then(
-        (it) => [it],
-        (it) => [null, it],
-      );
-      if (session) {
+      try {
+        const session = await call("GET", "session");
         showGate(false);
         return session;
+      } catch (failure) {
+        error = failure;
       }
-      error = failure;
     }
     explain(error, typed);
     typed = await nextAttempt(![401, 403].includes(error.status));
@@ -42,6 +40,7 @@ function explain({ status, message }, typed) {
   setText(byId("gate-title"), title);
   setText(byId("gate-text"), text);
   setText(byId("gate-error"), typed && status === 401 ? "That token was not accepted." : "");
+  byId("gate-home").hidden = status !== 403 || !location.search;
   byId("gate-form").hidden = status !== 401;
   showGate(true);
   byId("gate-token").select();

@@ -32,8 +32,8 @@ export async function follow(path, { onFresh, onEvent, onConnection }) {
       onConnection(true);
       retry = FIRST_RETRY_MS;
       for await (const { id, data } of frames(response, () => connection.heard())) {
-        if (data) onEvent(JSON.parse(data));
         cursor = id ?? cursor;
+        if (data) onEvent(JSON.parse(data));
       }
     } catch (error) {
       if (error.status === 401 || error.status === 403) return error;
