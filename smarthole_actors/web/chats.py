@@ -69,7 +69,7 @@ async def cancel(visit: Visit) -> Response:
 
 async def status(visit: Visit) -> Response:
     key = visit.key()
-    latest = (await visit.chats.history(key))[-1:]
+    latest = await visit.chats.history(key, limit=1)
     current = next((each for each in latest if each.ended_at is None), None)
     return json_reply(
         {
@@ -85,7 +85,8 @@ async def status(visit: Visit) -> Response:
 async def conversations(visit: Visit) -> Response:
     key = visit.key()
     page = validated(_Page, visit.request.query_params)
-    found = await visit.chats.history(key)
+    # One more than is shown tells whether there are more.
+    found = await visit.chats.history(key, limit=page.limit + 1 if page.before is None else None)
     if page.before is not None:
         # Retention drops the oldest first, so nothing is left before one that is gone.
         ids = [each.id for each in found]

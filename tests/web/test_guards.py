@@ -80,7 +80,7 @@ async def test_the_page_loads_nothing_from_elsewhere_and_every_answer_has_the_po
     async with serving() as (client, _):
         page = await client.get("/")
         files = re.findall(r'(?:src|href)="([^#"][^"]*)"', page.text)
-        assert {name.partition("/")[0] for name in files} == {"static"}
+        assert {name.partition("/")[0] for name in files} == {"static", "."}
         answers = [await client.get(path) for path in ["/api/session", "/static/../app.py", *files]]
         unchanged = await client.get("/", headers={"if-none-match": page.headers["etag"]})
     assert [each.status_code for each in answers] == [200, 404] + [200] * len(files)
@@ -130,6 +130,16 @@ async def test_a_host_mounts_it_before_the_runtime_opens_and_decides_who_may_do_
             await runtime.wait_settled()
             assert (await runtime.history("room"))[0].messages[0].user == "ann"
         assert (await call("ann", "GET", "session")).status_code == 503
+
+
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
+@real_time
+async def test_an_async_may_use_lets_no_one_in():
+    async def never(_key):
+        return False
+
+    async with serving(authorize=lambda _: Access("ann", may_use=never)) as (client, _):
+        assert (await client.get("/api/chats/bob/conversations")).status_code == 403
 
 
 @pytest.mark.parametrize(

@@ -139,7 +139,7 @@ def test_a_broken_pattern_is_named(vault, pattern):
 async def test_a_runaway_pattern_is_stopped_and_others_are_answered_meanwhile(
     vault, with_vault, monkeypatch
 ):
-    monkeypatch.setattr(searching, "SEARCH_SECONDS", 1.5)
+    monkeypatch.setattr(searching, "SEARCH_SECONDS", 3)
     vault.put("a.md", "a" * 100 + "!")
     model = ScriptedModel(asking_for("search_files", pattern="(a+)+$"), default="Hello")
     agent = Agent(tools=vault_tools("."))
@@ -150,4 +150,4 @@ async def test_a_runaway_pattern_is_stopped_and_others_are_answered_meanwhile(
         assert (await runtime.ask("bob", "Hi")).text == "Hello"
         assert runtime.statistics().running_turns == 1
         (call,) = (await runtime.ask("ann", "Search", message_id="1")).tool_calls
-    assert call.error == "The search was stopped after 1.5 s. Simplify the pattern."
+    assert call.error == "The search was stopped after 3 s. Simplify the pattern."

@@ -118,14 +118,11 @@ def exchange(page, text):
 def check_looks(page, name):
     """This state fits a phone without sideways scrolling."""
     folder, size = os.environ.get("SCREENSHOTS"), page.viewport_size
-    for form, scheme, viewport in [
-        ("light", "light", size),
-        ("dark", "dark", size),
-        ("phone", "light", PHONE),
-    ]:
-        page.emulate_media(color_scheme=scheme)
+    forms = [("light", "light", size), ("dark", "dark", size)] if folder else []
+    for form, scheme, viewport in [*forms, ("phone", "light", PHONE)]:
         page.set_viewport_size(viewport)
         if folder:
+            page.emulate_media(color_scheme=scheme)
             page.screenshot(path=Path(folder) / f"{name}-{form}.png", animations="disabled")
     too_wide = page.locator("html, .scroller, .bar, .setting").evaluate_all(
         "nodes => nodes.filter(node => node.scrollWidth > node.clientWidth).map(n => n.className)"

@@ -34,7 +34,7 @@ export async function signIn(refusal) {
 
 function explain({ status, message }, typed) {
   const [title, text] = {
-    401: ["Sign in", "Open the link that the server printed when it started, or enter its token."],
+    401: ["Sign in", "Open the sign-in link that the server gave you, or enter its token."],
     403: ["No access", message],
   }[status] ?? ["Waiting for the server", message];
   setText(byId("gate-title"), title);
