@@ -138,7 +138,7 @@ async def test_the_prompt_holds_system_notes_names_and_the_latest_history():
     agent = Agent(system_prompt="Base.", history_budget=25)
 
     async def respond(turn):
-        turn.context["mood"] = "They are in a hurry."
+        turn.context |= {"mood": "They are in a hurry.", "flow_state": "compressed"}
         return await agent(turn)
 
     async with open_runtime(responder=respond, model=model) as runtime:
