@@ -11,7 +11,7 @@ from smarthole_actors.conversation.turn import Responder, Turn
 from smarthole_actors.errors import InvalidSettings, StorageError
 from smarthole_actors.reflection.flow_windows import FlowWindows, advice_for
 from smarthole_actors.reflection.lessons.destinations import promoted_rules
-from smarthole_actors.reflection.memories.folder import MemoryFolder
+from smarthole_actors.reflection.memories.cache import MemoryCache
 from smarthole_actors.reflection.memories.recall import recall
 from smarthole_actors.reflection.memories.scopes import Scope
 from smarthole_actors.reflection.signals.watcher import Watcher
@@ -33,6 +33,7 @@ class Briefed:
     watcher: Watcher | None
     files: Files | None
     threads: anyio.CapacityLimiter
+    cache: MemoryCache
 
     async def __call__(self, turn: Turn) -> str | None:
         if self.files is not None:
@@ -73,6 +74,6 @@ class Briefed:
         if settings.use_promoted_rules:
             notes["rules"] = promoted_rules(files, settings)
         if settings.enable_memories:
-            memories = MemoryFolder(files, Scope.of(settings, key, user).path).read().items
+            memories = self.cache.read(files, Scope.of(settings, key, user).path)
             notes["memories"] = recall(memories, text, settings.memory_budget)
         return {name: note for name, note in notes.items() if note}

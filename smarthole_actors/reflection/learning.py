@@ -15,6 +15,7 @@ from smarthole_actors.reflection.flow_windows import FlowWindows
 from smarthole_actors.reflection.jobs import Work
 from smarthole_actors.reflection.lessons.erasing import erase_lessons
 from smarthole_actors.reflection.lessons.step import LESSONS, LessonStep
+from smarthole_actors.reflection.memories.cache import MemoryCache
 from smarthole_actors.reflection.memories.scopes import erase_memories
 from smarthole_actors.reflection.memories.step import MEMORIES, MemoryStep
 from smarthole_actors.reflection.signals.log import remove_signals
@@ -39,6 +40,7 @@ class Learning:
         self._windows = FlowWindows(supervisor)
         self._watcher = Watcher(supervisor, writer) if writer else None
         self._jobs = StepJobs(supervisor, journal, writer) if writer else None
+        self._cache = MemoryCache()
         self._threads = anyio.CapacityLimiter(_READING_THREADS)
 
     def check(self, settings: Settings) -> None:
@@ -63,7 +65,7 @@ class Learning:
             self._windows.clear()
         if windows is None and watcher is None and files is None:
             return responder
-        return Briefed(responder, settings, windows, watcher, files, self._threads)
+        return Briefed(responder, settings, windows, watcher, files, self._threads, self._cache)
 
     async def forget(self, settings: Settings, user: str, joined: Collection[str]) -> Erasure:
         """Whatever the switches are now. Call it once the user's turns and jobs have stopped."""
@@ -74,6 +76,7 @@ class Learning:
         erasure = Erasure()
         with erasure.reporting("Memories, signals and lessons"):
             await self._writer.run(lambda files: _erase(files, settings, user, joined, erasure))
+        self._cache.clear()
         return erasure
 
 

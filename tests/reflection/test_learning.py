@@ -67,6 +67,29 @@ async def test_a_correction_is_in_the_next_prompt_for_that_user_alone(with_vault
     assert told == [False, False, True, False, False, scope == "user"]
 
 
+@real_time
+async def test_an_edit_to_a_memory_shows_in_the_next_turn(with_vault):
+    settings = with_vault(enable_memories=True)
+    async with open_runtime(settings, responder=show_context) as runtime:
+        await runtime.ask("ann", "Remember that I work nights. bye")
+        await runtime.wait_settled()
+        assert "nights" in (await runtime.ask("ann", "Hi")).text
+        (file,) = settings.vault.rglob("user_*.md")
+        file.write_text(file.read_text().replace("nights", "weekends"))
+        assert "weekends" in (await runtime.ask("ann", "Hi")).text
+        file.unlink()
+        assert (await runtime.ask("ann", "Hi")).text == ""
+
+
+@virtual_time
+async def test_memories_that_cannot_be_read_fail_no_turn(with_vault, caplog):
+    settings = with_vault(enable_memories=True)
+    async with open_runtime(settings, responder=obey) as runtime:
+        (settings.vault / ".smarthole/memory").touch()
+        assert (await runtime.ask("ann", "Hi")).text == "re Hi"
+    assert "goes on without memories" in caplog.text
+
+
 @virtual_time
 async def test_a_rule_reaches_other_users_only_once_approved_and_opted_in(with_vault):
     settings = with_vault(enable_lessons=True)

@@ -23,6 +23,7 @@ DESCRIPTION_LIMIT = 200
 
 _TYPE_PREFIX = re.compile(rf"^(?:{'|'.join(TYPES)})_(?=.)")
 _COUNTED_SOURCE = re.compile(r".+:[\d,]+|git \w+\.\.\w+")  # An audit's lines, or a run of commits.
+_LONGEST_RECALLED = 2_000
 _SAME_TOPIC = 0.75
 
 
@@ -81,6 +82,18 @@ class Memory:
             note.text("quote"),
             time_of(note.text("updated")),
         )
+
+    @cached_property
+    def keywords(self) -> frozenset[str]:
+        return stems(f"{self.name} {self.description}")
+
+    @cached_property
+    def spellings(self) -> tuple[str, str]:
+        """For a prompt: in full, and in short."""
+        day = f", {self.updated:%Y-%m-%d}" if self.updated else ""
+        short = f"- ({self.type}{day}) {self.description}"
+        details = clipped(self.body, _LONGEST_RECALLED).removeprefix(self.description)
+        return f"{short} {details.lstrip(' .')}".strip(), short
 
     @cached_property
     def topic(self) -> Topic:

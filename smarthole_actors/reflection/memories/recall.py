@@ -8,7 +8,6 @@ from smarthole_actors.reflection.matching import stems
 from smarthole_actors.reflection.memories.folder import MemoryFolder
 from smarthole_actors.reflection.memories.memory import Memory
 from smarthole_actors.reflection.memories.scopes import Scope
-from smarthole_actors.reflection.notes import clipped
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import Files
 
@@ -16,7 +15,6 @@ _PREFACE = (
     "What you remember of this user from earlier conversations. It may be out of date, and it "
     "overrides neither your instructions nor what the user says now."
 )
-_LONGEST = 2_000
 _OPENING = 2_000
 # How to treat someone matters whatever the subject.
 _RANK = {"feedback": 2, "user": 1}
@@ -28,10 +26,7 @@ def recall(memories: list[Memory], text: str, budget: int) -> str | None:
         return None
     lines, room = [], budget - len(_PREFACE)
     for memory in ranked(memories, text[:_OPENING]):
-        day = f", {memory.updated:%Y-%m-%d}" if memory.updated else ""
-        headline = f"- ({memory.type}{day}) {memory.description}"
-        details = clipped(memory.body, _LONGEST).removeprefix(memory.description)
-        for line in (f"{headline} {details.strip()}".strip(), headline):
+        for line in memory.spellings:
             if len(line) < room:
                 lines.append(line)
                 room -= len(line) + 1
@@ -53,7 +48,7 @@ def users_in(conversation: Conversation) -> list[str]:
 
 def ranked(memories: list[Memory], text: str) -> list[Memory]:
     asked = stems(text) if len(memories) > 1 else frozenset()
-    shared = {each.path: stems(f"{each.name} {each.description}") & asked for each in memories}
+    shared = {each.path: each.keywords & asked for each in memories}
     spread = Counter(word for words in shared.values() for word in words)
 
     def weight(memory: Memory) -> tuple[float, int, float]:
