@@ -77,7 +77,7 @@ def test_run_reads_the_signals_of_another_programs_session(shell, vault):
 
 
 def test_the_airline_recordings_yield_signals_and_recurring_lessons(shell):
-    replayed = shell.run("replay", sample("transcripts/airline.jsonl"), **LESSONS_ON).out
+    replayed = shell.run("replay", sample("transcripts/airline.jsonl"), "--lessons").out
     assert "5 struggle signals" in replayed
     recurring = [each["slug"] for each in shell.json("lessons", "list") if each["recurrence"] > 1]
     assert recurring == ["not-enough-seats-on-flight", "payment-amount-does-not-add-up-total-price"]

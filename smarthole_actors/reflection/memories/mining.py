@@ -18,6 +18,8 @@ from smarthole_actors.reflection.memories.memory import Candidate, Memory, candi
 from smarthole_actors.reflection.memories.recall import ranked
 from smarthole_actors.settings import Settings
 
+MAX_REQUESTS = 50
+
 _MAINTENANCE = re.compile(
     r"clean|tidy|prune|audit|maint|dedup|duplicate|consolidat|\bfull\b|retrospective|\btrack\b"
     r"|정리|감사|회고|整理|清理|aufräum|bereinig|nettoy|limpi",
@@ -61,7 +63,11 @@ async def mine(
         found = await _ask(model, sources, memories, settings, warnings)
     else:
         found = list(operations.requested(sources.conversation)) if sources.conversation else []
-        found += sources.audit
+        if len(found) > MAX_REQUESTS:
+            warnings.append(
+                f"Of {len(found):,} requests to remember, the last {MAX_REQUESTS} count."
+            )
+        found = found[-MAX_REQUESTS:] + sources.audit
     found += commit_candidates(sources.commits, sources.now)
     found = [_unless_saved(placed(each, memories), memories) for each in _latest_only(found)]
     if sources.full:

@@ -223,3 +223,8 @@ def test_offline_a_change_of_mind_replaces_and_another_fact_does_not(vault):
     for day, fact in enumerate(facts):
         vault.reflect(conversation(f"c{day}", f"Remember that {fact}", day=day))
     assert {each.quote for each in vault.folder().read().items} == set(facts[2:])
+
+
+def test_offline_a_flood_of_requests_is_cut_and_reported(vault):
+    report = vault.reflect(conversation("c1", *(f"Remember that I own item{n}" for n in range(60))))
+    assert (len(vault.descriptions()), "Of 60 requests" in report.warnings[0]) == (50, True)
