@@ -12,7 +12,11 @@ from tests.support import ROOT
 PAGES = {
     "smarthole_actors": "reference.md",
     "smarthole_actors.actors": "actors.md",
+    "smarthole_actors.agent": "agent.md",
     "smarthole_actors.llm": "models.md",
+    "smarthole_actors.reflection.flow": "learning.md",
+    "smarthole_actors.reflection.weekly": "weekly.md",
+    "smarthole_actors.web": "web.md",
     "smarthole_actors.testing": "testing.md",
 }
 
