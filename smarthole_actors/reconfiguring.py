@@ -39,9 +39,9 @@ def reconfigured(
     if own_model and names & MODEL_SETTINGS:
         raise InvalidSettings("The model cannot be changed: open_runtime was given its own.")
     providers = {each.model.partition(":")[0] for each in (first, settings)} - {"offline"}
-    if first.api_key and not first.base_url and len(providers) > 1:
+    if (first.api_key or first.base_url) and len(providers) > 1:
         raise InvalidSettings(
-            f"The api_key was given for {first.model}, and is not sent to another provider. "
-            "Open the runtime again, or give the keys in the providers' variables."
+            f"The api_key or base_url was given for {first.model}, and another provider would get "
+            "the wrong key. Open the runtime again to change the provider."
         )
     return settings

@@ -91,6 +91,11 @@ async def test_the_model_can_be_set_changed_and_taken_away(monkeypatch):
         ({}, {"base_url": "http://model.test"}, "open the runtime again"),
         ({}, {"model": "anthropic:any"}, "ANTHROPIC_API_KEY"),
         ({"model": "openai:any", "api_key": "k"}, {"model": "anthropic:any"}, "another provider"),
+        (
+            {"model": "openai:any", "base_url": "http://model.test/v1"},
+            {"model": "anthropic:any"},
+            "another provider",
+        ),
     ],
 )
 @real_time

@@ -58,10 +58,18 @@ def test_a_newer_or_damaged_journal_is_left_as_it_is(shell, vault, three):
     assert (vault / JOURNAL).read_bytes() == b"rubbish" * 1_000
 
 
-def test_the_library_loads_none_of_the_commands_packages(tmp_path):
-    # httpx imports rich for a command of its own wherever click is installed, so click is hidden.
-    program = (
-        "import sys; sys.modules['click'] = None; import smarthole_actors; "
-        "print(*{'typer', 'rich', 'prompt_toolkit'} & sys.modules.keys())"
-    )
-    assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path).split() == []
+@pytest.mark.parametrize(
+    ("statement", "unwanted"),
+    [
+        ("import smarthole_actors.actors", "typer rich pydantic httpx"),
+        # httpx imports rich for a command of its own wherever click is installed.
+        (
+            "sys.modules['click'] = None; from smarthole_actors import *",
+            "typer rich prompt_toolkit starlette ruamel restate",
+        ),
+    ],
+)
+def test_the_library_loads_none_of_the_commands_packages(tmp_path, statement, unwanted):
+    program = f"import sys; {statement}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
+    assert set(unwanted.split()) & set(loaded.split()) == set()
