@@ -111,6 +111,11 @@ class Cell(Timer, Generic[M, R]):
         self.clear_deadline()
         self._discard_if_unused()
 
+    def take_back(self, message: M) -> None:
+        if self.mail:
+            self.mail = deque(each for each in self.mail if each.message is not message)
+            self._admit_senders()
+
     def refuse_askers(self, error: Exception) -> None:
         """Answer the waiting messages that were asked with `error`, and keep those told."""
         if self.mail:

@@ -125,6 +125,11 @@ class ActorGroup(Generic[M, R]):
         """Queue a message whether or not there is room."""
         self._cell(key).put(Envelope(message, answer))
 
+    def take_back(self, key: str, message: M) -> None:
+        """Free the place of a told message that is still waiting."""
+        if key in self._cells:
+            self._cells[key].take_back(message)
+
     def nudge(self: "ActorGroup[None, R]", key: str = "") -> None:
         """Have an actor that keeps its own queue look at it once more."""
         if not self.loop.stopping and not (cell := self._cell(key)).mail:

@@ -7,7 +7,7 @@ class Stoppable:
     """A cancel scope for the outermost level of a handler, which can be entered again and again.
 
     Once it is cancelled, every block in it is. A new scope costs as much as a short handler, so it
-    borrows that of its task, and replaces it only if it was cancelled.
+    borrows that of its task, and replaces it only if it was cancelled or another was left open.
     """
 
     _loop: Loop
@@ -30,8 +30,10 @@ class Stoppable:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> bool | None:
-        self._scope = None
-        if not self._cancelled or self._loop.stopping:
+        scope, self._scope = self._scope, None
+        if scope is None or self._loop.stopping:
+            return None
+        if not (self._cancelled or self._loop.has_scope_inside(scope)):
             return None
         try:
             return self._loop.close_task_scope(error)

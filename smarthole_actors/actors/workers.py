@@ -60,6 +60,7 @@ class Workers:
             rest = self._run_round()
         finally:
             self._free_tasks -= 1
+            # What is still ready goes on in new tasks, unless enough are on their way.
             unserved = min(len(self._ready), _HANDLERS_PER_ROUND) - self._free_tasks
             for _ in range(min(unserved, 1 if rest is None else _SUCCESSORS)):
                 self._start_task()
@@ -68,10 +69,10 @@ class Workers:
 
     def _run_round(self) -> Awaitable[None] | None:
         """Run what is ready now. What becomes ready meanwhile lets other tasks go first."""
-        ready, is_being_cancelled = self._ready, self._loop.cancellation_probe()
+        ready, is_spoiled = self._ready, self._loop.spoilage_probe()
         for _ in range(min(len(ready), _HANDLERS_PER_ROUND)):
             if (rest := ready.popleft().run()) is not None:
                 return rest
-            if is_being_cancelled():  # Meant for that handler, it must not hit the next.
+            if is_spoiled():
                 return None
         return None

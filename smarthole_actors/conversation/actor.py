@@ -61,16 +61,16 @@ class ConversationActor(Actor[Command, Any]):
             await self.receive(Expire())
 
     def _on_overrun(self) -> None:
-        if self._key in self._services.running:
+        if self._key in self._services.running:  # The running turn's mail is the oldest.
             self._services.unanswered.of(self._key)[0].stop("timeout")
 
     async def _answer(self, first: Mail) -> None:
         services, slots, batch = self._services, self._services.slots, [first]
-        merges = first.attempts or services.settings.on_busy == "merge"
-        if (merges or slots) and not await services.unanswered.is_kept(first):
+        may_share_turn = first.attempts > 0 or services.settings.on_busy == "merge"
+        if (may_share_turn or slots) and not await services.unanswered.is_kept(first):
             return
         try:
-            if merges:
+            if may_share_turn:
                 batch = await gather(services, self, first)
             has_slot = slots is not None and await slots.acquire(first)
             try:
@@ -83,7 +83,7 @@ class ConversationActor(Actor[Command, Any]):
                     slots.release(first)
             outcome, cause = outcome_of(services, turn, first, result)
             await self._finish_turn(turn, outcome, first.withdrawn)
-        except Exception as fault:
+        except BaseException as fault:
             self._give_up(batch, fault)
             raise
         for mail in batch:
@@ -134,11 +134,14 @@ class ConversationActor(Actor[Command, Any]):
             await self._keep(answered, self._ended(ending, turn._title))
         self.enter(following)
 
-    def _give_up(self, batch: list[Mail], fault: Exception) -> None:
-        """A fault of the library's own must leave no caller hanging, and the key usable."""
+    def _give_up(self, batch: list[Mail], fault: BaseException) -> None:
+        """Whatever cut the work short, leave no caller hanging, and the key usable."""
         services = self._services
+        failure = services.loop.as_failure(fault) or RuntimeError("The turn was cut short.")
+        if services.loop.stopping:
+            return
         for mail in batch:
-            services.unanswered.refuse(mail, fault)
+            services.unanswered.refuse(mail, failure)
         if isinstance(self.state, Answering):
             idle_timeout = services.settings.idle_timeout
             self.enter(lifecycle.finish(self.state, services.now(), idle_timeout, ends=False)[0])
@@ -203,4 +206,5 @@ class ConversationActor(Actor[Command, Any]):
                 mail.report_delay(error)
             elif mail.stored.error is not None:
                 self._services.unanswered.refuse(mail, mail.stored.error)
+                self._cell.take_back(mail)
         self._cell.refuse_askers(error)

@@ -63,8 +63,12 @@ class Admission:
         return None
 
     async def wait_stored(self, mail: Mail) -> None:
-        if not await self._unanswered.is_kept(mail):
+        try:
             await mail.stored.wait()
+        except Exception as refusal:
+            self._unanswered.refuse(mail, refusal)
+            self._actors.take_back(mail.key, mail)
+            raise
 
     async def _unanswered_twin(self, mail: Mail, wait: bool) -> Mail | None:
         """Mail with the same id. One that is refused while we wait for it does not count."""
@@ -77,6 +81,8 @@ class Admission:
                 return None
             elif wait or self._actors.has_room(key):
                 await arrival.over.wait()
+                if arrival.mail.withdrawn and arrival.mail.message.user == mail.message.user:
+                    mail.withdraw()
             else:
                 raise self._actors.full_error(key)
 

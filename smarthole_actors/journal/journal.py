@@ -80,16 +80,17 @@ class Journal(Actor[None, None]):
             self._announce(self._store.news())
             return
 
-        def advance(store: Store) -> None:
+        def advance(store: Store) -> None:  # In the thread, before `after` is settled.
             if after is None or after.failure is None:
                 store.advance(*steps)
 
         try:
-            await self._submit(advance, writes=True).wait()
-        except StorageError:
+            await self._outcome(self._submit(advance, writes=True))
+        except StorageError as error:
             if on_trouble is None:
                 raise
             if after is None or after.failure is None:
+                on_trouble(error)
                 await self.insist(advance, on_trouble=on_trouble)
 
     def write(self, function: Callable[[Store], T]) -> Promise[T]:
@@ -110,7 +111,7 @@ class Journal(Actor[None, None]):
         pause = _FIRST_PAUSE_SECONDS
         while True:
             try:
-                return await self._submit(function, writes).wait()
+                return await self._outcome(self._submit(function, writes))
             except StorageError as error:
                 if pause == _FIRST_PAUSE_SECONDS:
                     logger.error("%s Waiting work goes on once that is mended.", error)
@@ -178,6 +179,15 @@ class Journal(Actor[None, None]):
             if writes:
                 self._announce(self._store.news())
         return call
+
+    async def _outcome(self, call: Call[T]) -> T:
+        """The write goes ahead anyway, so a stray `Task.cancel` must not make it look failed."""
+        while True:
+            try:
+                return await call.wait()
+            except BaseException as error:
+                if error is call.error or self._supervisor.loop.as_failure(error) is None:
+                    raise
 
     def _announce_finished(self) -> None:
         while self._finished:

@@ -33,6 +33,7 @@ class Rows:
             ON CONFLICT (id) DO"""
         self.opened = self._add(f"{conversations} NOTHING")
         self.deadlines = self._add(f"{conversations} UPDATE SET deadline = excluded.deadline")
+        # An ending has a row by now, and brings its time in the place of the deadline.
         self.ended = self._add(f"{conversations} UPDATE SET ended_at = excluded.deadline")
         self.events = self._add("INSERT INTO events VALUES {}")
         self.outcomes = self._add("REPLACE INTO outcomes VALUES {}")

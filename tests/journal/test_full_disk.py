@@ -79,6 +79,21 @@ async def test_a_reply_that_cannot_be_kept_is_recorded_once_there_is_room(with_v
 
 
 @virtual_time
+async def test_refused_messages_do_not_fill_the_mailbox_of_a_stuck_key(with_vault):
+    async def respond(turn):
+        return LARGE
+
+    async with open_runtime(
+        with_vault(mailbox_size=2, shutdown_grace=0), responder=respond
+    ) as runtime:
+        await limit_pages(runtime, 1)
+        await runtime.tell("a", "stuck")
+        for _ in range(5):
+            with pytest.raises(StorageError, match="disk is full"):
+                await runtime.tell("a", LARGE, wait=False)
+
+
+@virtual_time
 async def test_a_review_that_cannot_be_kept_is_written_once_there_is_room(with_vault):
     settings, model = with_vault(enable_conversation_retrospection=True), ScriptedModel(LARGE)
     async with open_runtime(settings, responder=obey, model=model) as runtime:

@@ -124,7 +124,7 @@ async def test_mail_sent_behind_the_call_is_new_and_is_answered(configure):
 async def test_waiting_senders_and_queued_records_go_too(configure):
     async def send_late():
         with pytest.raises(InvalidInput, match="forgotten"):
-            await runtime.tell("room", "late", user="ann")
+            await runtime.tell("room", "late", user="ann", message_id="sent twice")
 
     async with (
         open_runtime(configure(mailbox_size=1), responder=obey) as runtime,
@@ -133,6 +133,7 @@ async def test_waiting_senders_and_queued_records_go_too(configure):
         for key in ("room", "hall"):
             await runtime.tell(key, "sleep:5", user="bob")
         await runtime.tell("room", "queued", user="bob")
+        tasks.start_soon(send_late)
         tasks.start_soon(send_late)
         tasks.start_soon(lambda: runtime.record("hall", "user", "noted", user="ann"))
         await until_blocked()

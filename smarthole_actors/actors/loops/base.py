@@ -84,9 +84,13 @@ class Loop(ABC):
             return scope.__exit__(None, None, None)
         return scope.__exit__(type(error), error, error.__traceback__)
 
-    def cancellation_probe(self) -> Callable[[], object]:
-        """Tells whether the running task itself has been cancelled, which only asyncio allows."""
-        return bool
+    @abstractmethod
+    def has_scope_inside(self, scope: CancelScope) -> bool:
+        """Whether the running task has a cancel scope open within `scope`: a handler left it."""
+
+    @abstractmethod
+    def spoilage_probe(self) -> Callable[[], object]:
+        """Tells whether a handler has, since this call, made the running task unfit for others."""
 
     def as_failure(self, error: BaseException) -> Exception | None:
         """The failure that an exception stands for, or `None` if it must travel on."""

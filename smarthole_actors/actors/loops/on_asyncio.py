@@ -1,12 +1,13 @@
 import asyncio
 import math
+import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import Any, cast
+from typing import Any
 
 import anyio
 
-from smarthole_actors.actors.loops.base import Loop, Work
+from smarthole_actors.actors.loops.base import CancelScope, Loop, Work
 
 
 class AsyncioLoop(Loop):
@@ -25,7 +26,7 @@ class AsyncioLoop(Loop):
         self._escaped: list[BaseException] = []
 
     async def host_tasks(self, started: Callable[[], None]) -> None:
-        self._host_is_cancelled = self.cancellation_probe()
+        self._host_is_cancelled = self.current_task().cancelling
         try:
             with self._lifetime:
                 started()
@@ -65,7 +66,8 @@ class AsyncioLoop(Loop):
             self.stop()
         finally:
             self._tasks.remove(self.current_task())
-            self.close_task_scope(None)
+            with suppress(RuntimeError):  # A scope that a handler left open goes with the task.
+                self.close_task_scope(None)
 
     def park(self, sleepers: list[Any]) -> Awaitable[None]:
         if len(sleepers).bit_count() == 1:  # Now and then, drop those who gave up.
@@ -83,8 +85,15 @@ class AsyncioLoop(Loop):
     def yield_now(self) -> Awaitable[None]:
         return asyncio.sleep(0)
 
-    def cancellation_probe(self) -> Callable[[], object]:
-        return cast("asyncio.Task[None]", asyncio.current_task(self._loop)).cancelling
+    def has_scope_inside(self, scope: CancelScope) -> bool:
+        # anyio has no public way to ask. Should this name go, closing the scope still tells.
+        return bool(getattr(scope, "_child_scopes", True))
+
+    def spoilage_probe(self) -> Callable[[], object]:
+        """A task that a handler has kept may be cancelled later, which must hit no other."""
+        task, inner_scopes = self.current_task(), getattr(self.task_scope(), "_child_scopes", True)
+        holders = sys.getrefcount(task)
+        return lambda: inner_scopes or task.cancelling() or sys.getrefcount(task) > holders
 
     def as_failure(self, error: BaseException) -> Exception | None:
         if self._host_is_cancelled():  # The program is cancelling all tasks: that is no crash.

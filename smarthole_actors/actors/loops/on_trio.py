@@ -1,3 +1,4 @@
+import logging
 import math
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -5,7 +6,9 @@ from typing import Any
 import trio
 from trio import lowlevel
 
-from smarthole_actors.actors.loops.base import Loop, Work
+from smarthole_actors.actors.loops.base import CancelScope, Loop, Work
+
+logger = logging.getLogger("smarthole_actors.actors")
 
 _MOST_IDLE_TASKS = 1_024
 
@@ -65,13 +68,34 @@ class TrioLoop(Loop):
 
         try:
             while work is not None:
+                self.task_scope()
                 await work()
+                if self.has_scope_inside(self.task_scope()):
+                    self._close_task_scope()
                 if self._busy and len(self._idle) < _MOST_IDLE_TASKS:
                     self._idle[task] = None
                     await lowlevel.wait_task_rescheduled(abort)
                 work = self._next_work.pop(task, None)
         finally:
+            self._close_task_scope()
+
+    def _close_task_scope(self) -> None:
+        try:
             self.close_task_scope(None)
+        except RuntimeError:
+            logger.exception("A handler left a cancel scope open")
+
+    # trio has no public way to look at a task's scopes. Should these names go, every scope counts
+    # as leaked, which is slower and still right.
+
+    def has_scope_inside(self, scope: CancelScope) -> bool:
+        innermost = getattr(lowlevel.current_task(), "_cancel_status", None)
+        return innermost is None or innermost is not getattr(scope, "_cancel_status", None)
+
+    def spoilage_probe(self) -> Callable[[], object]:
+        task = lowlevel.current_task()
+        innermost = getattr(task, "_cancel_status", True)
+        return lambda: getattr(task, "_cancel_status", None) is not innermost
 
     def park(self, sleepers: list[Any]) -> Awaitable[None]:
         task = lowlevel.current_task()
