@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from datetime import date
+from itertools import chain, product
 from typing import NamedTuple
 
 from smarthole_actors.reflection.weekly.markup import gist, plain
@@ -23,10 +24,12 @@ _NOT_YET = (
     r"criteri|driver|factor|context|background|option|maker|matrix|process|pending|open|needed"
     r"|before|to be|to make|基準|基准|背景"
 )
+_BARE = re.compile(rf"{_NUMBERING}{_DECISION}(?: outcome| made)?[\W\d]*(?:\(.*\))?$")
+_STATED = re.compile(rf"{_NUMBERING}{_DECISION}[ \d]*[:—\u2013] *(?P<first>\S)")
 # From the surest to the least sure.
 _DECISION_HEADINGS = [
-    re.compile(rf"{_NUMBERING}{_DECISION}(?: outcome| made)?[\W\d]*(?:\(.*\))?$"),
-    re.compile(rf"{_NUMBERING}{_DECISION}[ \d]*[:—\u2013] *(?P<stated>\S)"),
+    _BARE,
+    _STATED,
     re.compile(rf"(?!.*(?:{_NOT_YET})).*(?<![a-z]){_DECISION}(?![a-z])"),
     re.compile(
         rf"{_NUMBERING}(?:conclusi[oó]n|verdict|resolution|outcome|chosen|fazit|結論|结论|결론)"
@@ -66,17 +69,36 @@ def digest(notes: Notes, decisions: Iterable[Decision]) -> list[DigestEntry]:
 
 
 def _decision(sections: list[Section]) -> str:
-    below_title = [index for index, section in enumerate(sections) if section.level > 1]
-    for pattern in _DECISION_HEADINGS:
-        for index in below_title:
-            heading = sections[index].heading
-            if found := pattern.match(gist(heading[:200])):
-                stated = heading if found.groupdict().get("stated") else ""
-                if words := _joined([stated, _lead(sections, index)]):
-                    return words
+    titles = [index for index, section in enumerate(sections) if section.level == 1][:1]
+    below_title = [index for index in range(1, len(sections)) if index not in titles]
+    named = list(_under_headings(sections, below_title, _DECISION_HEADINGS))
+    in_title = _under_headings(sections, titles, [_BARE, _STATED])
+    words = next(filter(None, chain(named, _labelled(sections), in_title)), "")
+    # If the decision's own section has only a table or code, another section would mislead.
+    if words or named:
+        return words
     first = [index for index in below_title if sections[index].level == 2]
     leads = (_lead(sections, index) for index in [*first[:1], *range(len(sections))])
     return next(filter(None, leads), "")
+
+
+def _under_headings(
+    sections: list[Section], indexes: list[int], patterns: list[re.Pattern[str]]
+) -> Iterable[str]:
+    for pattern, index in product(patterns, indexes):
+        heading = sections[index].heading
+        if pattern.match(gist(heading[:200])):
+            yield _joined([heading if pattern is _STATED else "", _lead(sections, index)])
+
+
+def _labelled(sections: list[Section]) -> Iterable[str]:
+    """Paragraphs from a line such as `**Decision:** Buy` on. `Decided: 2026-01-13` is none."""
+    for paragraph in (each for section in sections for block in section.blocks for each in block):
+        lines = paragraph[:2_000].split("\n")
+        for number, line in enumerate(lines):
+            found = _STATED.match(gist(line[:200].replace("*", "")))
+            if found and not found["first"].isdigit():
+                yield _words("\n".join(lines[number:]))
 
 
 def _goal(name: str, sections: list[Section]) -> str:

@@ -76,6 +76,14 @@ class Notes:
         return spaced(mended)
 
 
+def keyword(note: Note, field: str) -> str:
+    """A field such as `status`, in lower case. Property editors may save it as a list of one."""
+    match note.fields.get(field):
+        case [str(only)]:
+            return only.strip().casefold()
+    return note.text(field).casefold()
+
+
 def mentions(note: Note) -> list[str]:
     """The people, organisations and projects that a note names, each once."""
     listed = note.fields.get("mentions")

@@ -8,14 +8,14 @@ from datetime import date
 from typing import Literal, NamedTuple
 
 from smarthole_actors.reflection.weekly.dates import read_day
-from smarthole_actors.reflection.weekly.notes import Notes, mentions
+from smarthole_actors.reflection.weekly.notes import Notes, keyword, mentions
 from smarthole_actors.reflection.weekly.period import Period
 
 JOURNAL = "inbox/journal"
 
 _MAIN_FILES = ("_workspace.md", "_session.md", "_project.md")
 _GUIDES = ("claude.md", "agents.md", "readme.md")
-_ARTIFACT = re.compile(r"(\d+).*-.*\.md", re.IGNORECASE | re.DOTALL)
+_NUMBER = re.compile(r"\d+")
 # In tenths, so that equal scores are equal.
 _ACTIVE_WEIGHT, _TASK_WEIGHT, _INACTIVE_WEIGHT = 10, 9, 8
 
@@ -101,23 +101,27 @@ class Survey:
     def _artifacts(self, folder: str, names: list[str]) -> dict[Artifact, int]:
         """Each with its number of mentions, if it is a decision."""
         found = {}
-        for numbered in filter(None, map(_ARTIFACT.fullmatch, names)):
-            path = f"{folder}/{numbered[0]}"
-            if (note := self.notes.read(path)) is None:
+        for name in filter(_is_note, names):
+            path = f"{folder}/{name}"
+            if name.startswith("_") or (note := self.notes.read(path)) is None:
+                continue
+            numbered, is_decision = _NUMBER.match(name), keyword(note, "type") == "decision"
+            if not (numbered or is_decision):
                 continue
             created = self.notes.day(path, note, "created", "date", "updated")
-            is_decision = note.text("type").casefold() == "decision"
             if is_decision and created is None:
                 self.notes.warn(f"{path} has no created date, so it is in no period's digest.")
-            if created is None or created <= self.period.end:
-                artifact = Artifact(created, int(numbered[1]), path, is_decision)
+            if numbered and (created is None or created <= self.period.end):
+                artifact = Artifact(created, int(numbered[0]), path, is_decision)
                 found[artifact] = len(mentions(note)) if is_decision else 0
+            elif created in self.period:
+                self.notes.warn(f"{path} was left out. Start its name with a number, as in 001-.")
         return found
 
     def _main_file(self, folder: str, path: str, artifacts: list[Artifact]) -> Workspace | None:
         if (note := self.notes.read(path)) is None:
             return None
-        status = note.text("status").casefold()
+        status = keyword(note, "status")
         if not status:
             self.notes.warn(f"{path} was left out. Its front matter has no status.")
         if status not in ("active", "completed"):
@@ -140,7 +144,7 @@ class Survey:
             return
         path = path or entry
         note = self.notes.read(path)
-        if note is None or note.text("status").casefold() != "done":
+        if note is None or keyword(note, "status") != "done":
             return
         day = self.notes.day(path, note, "updated", "created")
         if day is None:

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from tests.reflection.weekly.vaults import HEADINGS, NOW, WEEK, Vault
+from tests.reflection.weekly.vaults import HEADINGS, NOW, WEEK, Vault, on_one_loop
 from tests.support import real_time, sample, virtual_time
 
 NEEDS_MODEL = "(needs a model — the offline model cannot write this section)"
@@ -133,11 +133,16 @@ async def test_only_the_periods_decisions_and_finished_tasks_count(vault):
         ("## Plan\n\nGo.\n\n```\n## Decision\nNo.\n```", "Go."),
         ("## Decision\n\n<!-- fill in -->\n\nSee [this](002-x.md).", "See this."),
         ("Why\n---\nSlow.\n\nDECISION\n---\n> Rewrite.", "Rewrite."),
+        ("# Why\n\nSlow.\n\n# Decision\n\nBuy.", "Buy."),
+        ("# Decision: Use Redis\n\n## Why\n\nSlow.", "Decision: Use Redis"),
+        ("# Decision\n\n## Plan\n\nGo.", "Go."),
+        ("Decided: 2026-01-14\n**Decision**: Buy\nit.\n\n## Why\n\nSlow.", "Decision: Buy it."),
+        ("# Plans\n\n## Why\n\nSlow.\n\n## Decision\n\n| a |\n|---|\n| b |", "Plans"),
         ("# Title\n\nNo sections.", "No sections."),
         ("# Only a title", "Only a title"),
     ],
 )
-@virtual_time
+@on_one_loop
 async def test_a_heading_that_names_the_decision_goes_before_the_first(vault, body, expected):
     vault.decision("w/001-d", body)
     await vault.review()

@@ -16,6 +16,7 @@ from tests.reflection.weekly.vaults import (
     REPORT,
     Reader,
     Vault,
+    on_one_loop,
     plant,
 )
 from tests.support import virtual_time
@@ -32,12 +33,13 @@ RESPELLINGS = {
     "slashes": lambda text: re.sub(DATE, r"\1\2/\3/\4", text),
     "capitals": lambda text: re.sub(r"(status|type): .*|created", lambda m: m[0].title(), text),
     "comments": lambda text: re.sub(r"status: .*", r"\g<0>  # for now", text),
+    "lists of one": lambda text: re.sub(r"(status|type): ", r"\1:\n  - ", text),
     "empty updated": lambda text: text.replace("created:", "updated:\ncreated:"),
 }
 
 
 @pytest.mark.parametrize("respell", RESPELLINGS.values(), ids=RESPELLINGS)
-@virtual_time
+@on_one_loop
 async def test_another_spelling_gives_the_same_report(vault, tmp_path, respell):
     other = Vault(tmp_path / "other")
     model = plant(vault)
@@ -56,7 +58,7 @@ async def test_another_spelling_gives_the_same_report(vault, tmp_path, respell):
         *["<b>&amp;", "a\\|b\\", "## Contradictions", "1. (sources: [a](b))", "C #"],
     ],
 )
-@virtual_time
+@on_one_loop
 async def test_any_name_gives_working_links_and_stays_text(vault, name):
     quoted = f"'{name}'"
     for id_ in (name, "plain"):
@@ -111,6 +113,7 @@ async def test_a_note_that_cannot_be_used_is_named_and_the_rest_goes_on(vault, c
         vault.write("workspace/b/_workspace.md", "# No front matter"): "no status",
         vault.write("workspace/good/001-a.md", "---\ntype: decision\n"): "no closing",
         vault.decision("good/002-b", created=None): "no created date",
+        vault.decision("good/pricing"): "Start its name with a number",
         vault.workspace("c", updated="01/02/2026"): "could mean two",
         vault.write("tasks/t/_task.md", "---\n- a list\n---\n"): "'name: value'",
         vault.write("tasks/u/_task.md", "# Caf\xe9".encode("cp1252")): "not UTF-8",
@@ -125,6 +128,15 @@ async def test_a_note_that_cannot_be_used_is_named_and_the_rest_goes_on(vault, c
     for path, cause in bad.items():
         assert any(path in warning and cause in warning for warning in result.warnings), path
     assert tuple(caplog.messages) == result.warnings
+
+
+@virtual_time
+async def test_anything_may_follow_an_artifacts_number(vault):
+    for name in ("001 Entscheidung", "002_db", "003.決定", "004"):
+        vault.decision(f"w/{name}")
+    vault.note("workspace/w/scratch.md", created="soon")
+    result = await vault.review()
+    assert (result.decisions, result.warnings) == (4, ())
 
 
 @virtual_time

@@ -1,5 +1,6 @@
 """Vaults to review, and a model that knows what is planted in them."""
 
+import functools
 import json
 import posixpath
 from datetime import datetime
@@ -26,6 +27,16 @@ HEADINGS = [
     "Self Observations",
 ]
 MARKDOWN = MarkdownIt().enable(["table", "strikethrough"])
+
+
+def on_one_loop(test):
+    """For tables of texts, whose outcome owes nothing to the loop."""
+
+    @functools.wraps(test)
+    def run(**fixtures):
+        anyio.run(functools.partial(test, **fixtures))
+
+    return run
 
 
 class Vault:
