@@ -1,5 +1,6 @@
 """`weekly` and `monthly`."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
@@ -18,6 +19,7 @@ from smarthole_actors.reflection.weekly.period import Period
 from smarthole_actors.reflection.weekly.results import OnProgress
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import counted
+from smarthole_actors.vault.versions import VERSIONS_FOLDER
 
 _STAGES = {"reading": "Reading notes", "asking": "Asking the model"}
 
@@ -49,7 +51,7 @@ async def run(wish: Wish, settings: Settings) -> Status:
         elif wish.view:
             return _view(settings, _period(wish.kind, wish.when))
         else:
-            await _review(settings, _period(wish.kind, wish.when), wish.rerun)
+            return await _review(settings, _period(wish.kind, wish.when), wish.rerun)
         return Status.DONE
     return Status.TERMINATED
 
@@ -87,21 +89,28 @@ def _view(settings: Settings, period: Period) -> Status:
     return Status.DONE
 
 
-async def _review(settings: Settings, period: Period, rerun: bool) -> None:
+async def _review(settings: Settings, period: Period, rerun: bool) -> Status:
+    root = vault_of(settings).root
+    existed = (root / period.path).is_file()
     with _progress() as on_progress:
         result = await review(settings, period.id, rerun=rerun, on_progress=on_progress)
     if not result.written:
         say(f"{period.id}.md already exists. Use --rerun to overwrite or --view to display.")
-        return
-    say(f"Wrote [{period.id}]({period.path}) in {vault_of(settings).root}")
+        return Status.DONE
+    say(f"Wrote [{period.id}]({period.path}) in {root}")
     say(_counts(result))
+    if existed:
+        say(f"The report as it was is kept in {VERSIONS_FOLDER}/.")
     if settings.model == "offline":
         say("Themes, contradictions and observations need a model: add --model and --rerun.")
     elif result.partial:
-        complain("The report is partial, for the reasons above.")
+        complain("The report is partial, for the reasons above. To try again, add --rerun.")
     if result.observations:
         command = f"smarthole-actors {period.kind} --finalize {period.id}"
-        say(f"Tick the observations that you agree with, then run: {command}")
+        vault = shlex.quote(str(required_vault(settings)))
+        say(f"Tick the observations that you agree with, then run: {command} --vault {vault}")
+    is_fruitless = result.partial and not (result.themes or result.observations)
+    return Status.FAILED if is_fruitless else Status.DONE
 
 
 def _counts(result: Review) -> str:

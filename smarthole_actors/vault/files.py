@@ -74,10 +74,10 @@ def rewrite(
     )
 
 
-def make_private_folder(path: Path) -> None:
+def make_private_folder(path: Path, mode: int = 0o777) -> None:
     """Create a folder that git ignores, with any missing parents."""
     with _explained("create", path):
-        path.mkdir(parents=True, exist_ok=True)
+        path.mkdir(mode, parents=True, exist_ok=True)
         ignore = path / ".gitignore"
         patterns = disk.read(ignore) or b""
         if b"*" not in patterns.splitlines():

@@ -35,6 +35,7 @@ async def review(
     Args:
         period: `weekly` or `monthly` for the last whole one, a day for its week, or `YYYY-MM`.
         rerun: Write it again. `created` is kept, and so are ticks on what comes up again.
+            The old report is copied to `.smarthole/versions/`.
         model: Makes a model from an httpx client, in place of `settings.model`.
         on_progress: Gets the stage (`reading` or `asking`), the steps done, and their total.
         now: The time to go by, in place of the local clock.
@@ -60,7 +61,7 @@ async def review(
             notes, progress = Notes(folder, warn), on_progress or (lambda *_: None)
             contents = await gather(supervisor, models, settings, notes, chosen, today, progress)
             report, written = await writer.run(
-                lambda files: writes.save_review(files, contents, moment, warn, rerun=rerun)
+                lambda _: writes.save_review(folder, contents, moment, warn, rerun=rerun)
             )
     return Review(
         period=chosen.id,

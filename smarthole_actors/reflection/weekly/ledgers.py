@@ -16,23 +16,25 @@ OBSERVATIONS = "knowledge/self/observations.md"
 WINDOW = timedelta(days=90)
 
 _ENTRY = re.compile(r"[-*+]\s+(?P<day>\d[\d./-]{7,9}):\s+(?P<rest>.*)", re.DOTALL)
-_SOURCE = re.compile(r".*\(source\s+(\[.*)", re.DOTALL)
+_TAG = re.compile(r"\[retrospective:\s+([\w-]+)\\?\]\s*\Z")
+_SOURCE = re.compile(r".*\(source:?\s+(\[.*)", re.DOTALL | re.IGNORECASE)
 _OBSERVATION = re.compile(r"(?P<text>.*)\(sources?:\s*(?P<sources>\[.*)", re.DOTALL)
 
 
 def add_decisions(
-    files: Files, period: Period, digest: Sequence[str], today: date, *, is_latest: bool
+    files: Files, period: Period, digest: Sequence[str], today: date, latest: str
 ) -> None:
-    """Drop what has left the window, and add the digest's lines whose source is new.
+    """Drop our entries that have left the window, and add the digest's lines whose source is new.
 
-    The latest review's own decisions are listed however old they are.
+    Those of the period `latest` stay however old they are. So does what the owner has typed or
+    added a remark to, since there is no other copy of it.
     """
-    own = {_source(line) for line in digest} if is_latest else set()
 
     def is_wanted(block: str) -> bool:
         entry = _ENTRY.match(block)
-        day = read_day(entry["day"]) if entry else None
-        return day is None or today - day <= WINDOW or _source(block) in own
+        ours = _TAG.search(block)
+        day = read_day(entry["day"]) if entry and ours and ours[1] != latest else None
+        return day is None or today - day <= WINDOW
 
     def edit(blocks: list[str]) -> tuple[list[str], list[str]]:
         kept = list(filter(is_wanted, blocks))

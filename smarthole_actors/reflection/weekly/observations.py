@@ -143,7 +143,8 @@ async def _merge(
     merged = []
     for group in answer.groups if answer else ():
         members = [n for n in dict.fromkeys(group.members) if n in numbered and n <= len(listed)]
-        members.sort(key=lambda number: number > ticks)
+        # Of several ticked ones only the first is joined, since the others would lose their ticks.
+        members = [n for n in members if n <= ticks][:1] + [n for n in members if n > ticks]
         if members:
             merged.append(_joined([numbered.pop(number) for number in members]))
     everything = [*merged, *numbered.values()]

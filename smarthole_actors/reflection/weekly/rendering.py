@@ -118,8 +118,9 @@ def _observations(
     lines = []
     for text, sources in findings.items:
         links = "; ".join(markup.link(posixpath.basename(path)[:-3], path) for path in sources)
-        mark = marks.get(markup.gist(markup.plain(markup.text(text))), " ")
-        lines.append(f"- [{mark}] {markup.text(text)} (sources: {links})")
+        whole = markup.text(text, len(text))  # The owner's own wording may be of any length.
+        mark = marks.get(markup.gist(markup.plain(whole)), " ")
+        lines.append(f"- [{mark}] {whole} (sources: {links})")
     advice = (
         f"Candidates below — mark `[x]` to approve, then run `smarthole-actors {period.kind} "
         f"--finalize {period.id}`. Unmarked items are dropped at finalize."

@@ -7,7 +7,7 @@ from smarthole_actors.errors import InvalidInput, StorageError
 from smarthole_actors.reflection.weekly.dates import stamp
 from smarthole_actors.reflection.weekly.markup import gist, linked_paths, plain
 from smarthole_actors.reflection.weekly.observations import MAX_CANDIDATES, Observation
-from smarthole_actors.reflection.weekly.rendering import NEEDS_MODEL, Contents, render
+from smarthole_actors.reflection.weekly.rendering import Contents, render
 from smarthole_actors.reflection.weekly.report import Candidate, Report
 from smarthole_actors.reflection.weekly.results import Warnings
 from smarthole_actors.vault.encoding import TextFormat
@@ -22,13 +22,13 @@ def report_file(
 ) -> bytes:
     period = contents.period
     ticked = [each for each in Report(old or b"").candidates() if each.mark]
-    if contents.observations.failed or contents.observations.absent == NEEDS_MODEL:
-        contents = _with_kept(files, contents, ticked)
-    body = render(contents, {each.gist: each.mark for each in ticked})
+    body = render(_with_kept(files, contents, ticked), {each.gist: each.mark for each in ticked})
     again = {each.gist for each in Report(body.encode()).candidates()}
     for each in ticked:
         if each.mark == "x" and each.gist not in again:
-            warn(f"A ticked observation did not come up again, and is gone: {plain(each.text)}")
+            warn(
+                f"A ticked observation did not come up again, and was left out: {plain(each.text)}"
+            )
     fields = {
         "created": stamp(now),
         "type": "retrospective",
@@ -48,15 +48,23 @@ def report_file(
 
 
 def _with_kept(files: Files, contents: Contents, ticked: list[Candidate]) -> Contents:
-    """A ticked observation stays if the model had no full chance to find it again."""
+    """A ticked observation stays if it is the owner's, or had no full chance to come up again."""
     found = contents.observations
+    is_incomplete = found.failed or found.left_out or found.absent
+    the_report = (contents.period.path,)
     kept = {}
     for candidate in ticked:
-        sources = tuple(path for path in linked_paths(candidate.sources) if _exists(files, path))
-        if sources:
-            kept[candidate.gist] = Observation(plain(candidate.text), sources)
+        cited = tuple(linked_paths(candidate.sources))
+        if is_incomplete or cited in ((), the_report):
+            sources = tuple(path for path in cited if _exists(files, path))
+            kept[candidate.gist] = Observation(plain(candidate.text), sources or the_report)
     items = kept | {gist(each.text): each for each in found.items}
-    return contents._replace(observations=found._replace(items=[*items.values()][:MAX_CANDIDATES]))
+    # The limit is for the model's proposals, and pushes out no tick.
+    ticks = {each.gist for each in ticked}
+    listed = [
+        each for n, (key, each) in enumerate(items.items()) if n < MAX_CANDIDATES or key in ticks
+    ]
+    return contents._replace(observations=found._replace(items=listed))
 
 
 def _exists(files: Files, path: str) -> bool:

@@ -11,11 +11,12 @@ from smarthole_actors.reflection.weekly.report import Report
 from smarthole_actors.reflection.weekly.report_file import report_file
 from smarthole_actors.reflection.weekly.results import Warnings
 from smarthole_actors.reflection.weekly.state import STATE, State, as_count, change_state
-from smarthole_actors.vault.files import STATE_FOLDER, Files, rewrite
+from smarthole_actors.vault.files import STATE_FOLDER, Files, Folder, rewrite
+from smarthole_actors.vault.versions import keep_version
 
 
 def save_review(
-    files: Files, contents: Contents, now: datetime, warn: Warnings, *, rerun: bool
+    files: Folder, contents: Contents, now: datetime, warn: Warnings, *, rerun: bool
 ) -> tuple[Report, bool]:
     """The report, and whether it is ours: another process may have been quicker."""
     period = contents.period
@@ -24,8 +25,13 @@ def save_review(
     # The marker holds this run's number, so that mending counts the run once.
     number = str(State.read(files).run_count + 1).encode()
     rewrite(files, _marker(period), lambda _: number)
-    content = rewrite(files, period.path, lambda old: report_file(files, contents, old, now, warn))
-    report = Report(content or b"")
+
+    def replace(old: bytes | None) -> bytes:
+        if old:
+            keep_version(files, files.root, period.path, old, now)
+        return report_file(files, contents, old, now, warn)
+
+    report = Report(rewrite(files, period.path, replace) or b"")
     _record(files, period, report, now, warn, int(number))
     return report, True
 
@@ -100,5 +106,5 @@ def _record(
 
 
 def _add_decisions(files: Files, period: Period, report: Report, now: datetime) -> None:
-    is_latest = State.read(files).last_period <= period.id
-    ledgers.add_decisions(files, period, report.decisions(), now.date(), is_latest=is_latest)
+    latest = max(State.read(files).last_period, period.id)
+    ledgers.add_decisions(files, period, report.decisions(), now.date(), latest)

@@ -88,7 +88,17 @@ async def test_a_rerun_keeps_the_ticks_of_what_comes_up_again_in_any_words(vault
     result = await vault.review(model=Reader({"Strolls.": "Walks."}), rerun=True)
     lines = [line.split(" (")[0] for line in vault.section("Self Observations").splitlines()[2:]]
     assert lines == ["- [X] Done.", r"- [x] Same \*.", "- [x] Walks.", "- [ ] Unticked."]
-    assert result.warnings == ("A ticked observation did not come up again, and is gone: Gone.",)
+    (warning,) = result.warnings
+    assert warning == "A ticked observation did not come up again, and was left out: Gone."
+
+
+@virtual_time
+async def test_two_ticked_observations_are_not_joined(vault):
+    vault.journal("2026-01-13-090000", "habit: Walks.\nhabit: Strolls.")
+    await vault.review(model=Reader())
+    vault.replace("- [ ]", "- [x]")
+    await vault.review(model=Reader({"Strolls.": "Walks."}), rerun=True)
+    assert await vault.finalize() == 2
 
 
 @pytest.mark.parametrize("model", [None, Reader(answers={"observations": broken})])
@@ -96,8 +106,33 @@ async def test_a_rerun_keeps_the_ticks_of_what_comes_up_again_in_any_words(vault
 async def test_a_rerun_without_a_working_model_loses_no_tick(vault, model):
     await vault.review(model=plant(vault))
     vault.replace("[ ] Works late", "[x] Works late")
+    (vault.root / "inbox/journal/2026-01-15-220000.md").unlink()
     assert (await vault.review(model=model, rerun=True)).observations == 1
+    assert all((vault.root / path).is_file() for _, path in vault.links())
     assert await vault.finalize() == 1
+
+
+@virtual_time
+async def test_a_rerun_keeps_all_of_the_owners_own_ticked_observations(vault):
+    vault.journal("2026-01-13-090000", "habit: Walks.")
+    await vault.review(model=Reader())
+    own = "".join(f"- [x] Mine {'and more ' * 10 * number}.\n" for number in range(11))
+    vault.replace("- [ ] Walks", f"{own}- [x] Walks")
+    for _ in range(2):
+        assert (await vault.review(model=Reader(), rerun=True)).warnings == ()
+    assert await vault.finalize() == 12
+
+
+@virtual_time
+async def test_a_rerun_keeps_a_copy_of_each_report_that_it_replaces(vault):
+    await vault.review(model=plant(vault))
+    vault.replace("## Stale", "My plan for next week.\n\n## Stale")
+    replaced = []
+    for _ in range(2):
+        replaced.append(vault.files()[REPORT])
+        await vault.review(rerun=True)
+    copies = vault.root.glob(f".smarthole/versions/2026-01-22/093000-*/{REPORT}")
+    assert sorted(copy.read_bytes() for copy in copies) == sorted(replaced)
 
 
 @virtual_time
@@ -118,12 +153,16 @@ async def test_a_tick_set_while_the_model_is_at_work_is_kept(vault):
 async def test_decisions_keep_ninety_days_and_the_owners_own_text(vault):
     vault.decision("w/001-d")
     vault.decision("w/002-with space")
+    tag = "[retrospective: weekly-2025-10-20]"
     kept = [
         "---\ntype: self\n---\n# Mine\n\nA line of 2020-01-01: prose.\n",
-        "- 2025-10-24: Ninety days. (source [a](../../a.md))\n",
-        "- 2026-01-14: In my words. (source [b](<../../workspace/w/002-with space.md>))",
+        f"- 2025-10-24: Ninety days. (source [a](../../a.md)) {tag}\n",
+        "- 2020-01-01: Typed by hand.\n- 2020-01-02: Too. (source [e](../../e.md))\n",
+        f"- 2020-01-03: With a remark. (source [f](../../f.md)) {tag} Still right.\n",
+        f"- 2020-01-04: With one below. (source [g](../../g.md)) {tag}\n  - It paid off.\n",
+        "- 2026-01-14: In my words. (Source: [b](<../../workspace/w/002-with space.md>))",
     ]
-    old = "- 2025-10-23: Ninety-one days. (source [c](../../c.md))\n  Its second line.\n"
+    old = f"- 2025-10-23: Ninety-one days, wrapped.\n  (source [c](../../c.md)) {tag}\n"
     text = "".join([kept[0], old, *kept[1:]])
     vault.write(DECISIONS, text.replace("\n", "\r\n").encode("utf-8-sig"))
     await vault.review()
@@ -139,7 +178,8 @@ async def test_files_with_other_spaces_or_line_ends_are_read_alike(vault, usual,
     vault.replace("[ ] Works", "[x] Works")
     vault.replace(usual, other)
     decisions = vault.read(DECISIONS).replace(usual, other)
-    vault.write(DECISIONS, "- 2020-01-01: Old.\n".replace(usual, other) + decisions)
+    old = "- 2020-01-01: Old. [retrospective: weekly-2019-12-30]\n"
+    vault.write(DECISIONS, old.replace(usual, other) + decisions)
     assert await vault.finalize() == 1
     vault.replace(usual, other, OBSERVATIONS)
     vault.replace("[X]", "[x]")
@@ -156,7 +196,10 @@ async def test_only_the_latest_review_lists_decisions_from_before_the_window(vau
     autumn = NOW + timedelta(days=250)
     await vault.review(WEEK, now=autumn)
     assert vault.read(DECISIONS) == f"# Decisions\n\n{ENTRY}\n"
-    await vault.review("2026-01-05", now=autumn)
+    for earlier_or_month in ("2026-01-05", "2026-01"):
+        await vault.review(earlier_or_month, now=autumn)
+        assert vault.read(DECISIONS) == f"# Decisions\n\n{ENTRY}\n"
+    await vault.review(now=autumn)
     assert vault.read(DECISIONS) == "# Decisions\n\n"
 
 
@@ -259,13 +302,12 @@ def crash(monkeypatch):
 
 
 @pytest.mark.parametrize("later_week_first", [False, True])
-@pytest.mark.parametrize("write", range(1, 9))
 @virtual_time
-async def test_running_again_mends_a_crash_at_any_write(
-    vault, tmp_path, crash, write, later_week_first
-):
-    async def whole_course(each, crash_at):
-        model = plant(each)
+async def test_running_again_mends_a_crash_at_any_write(tmp_path, crash, later_week_first):
+    async def whole_course(crash_at):
+        each, model = Vault(tmp_path / str(crash_at)), Reader()
+        each.decision("w/001-d")
+        each.journal("2026-01-13-090000", "habit: Works late.")
         if later_week_first:
             each.task("t", created="2026-01-20")
             await each.review("2026-01-19")
@@ -282,8 +324,10 @@ async def test_running_again_mends_a_crash_at_any_write(
                 each.replace("[ ] Works", "[x] Works")
         return crashes, each.files()
 
-    _, expected = await whole_course(Vault(tmp_path / "unharmed"), 0)
-    assert await whole_course(vault, write) == (1, expected)
+    _, expected = await whole_course(0)
+    for write in range(1, 9):
+        assert await whole_course(write) == (1, expected), write
+    assert await whole_course(9) == (0, expected), "there is a write that was not cut off"
 
 
 @virtual_time
