@@ -14,6 +14,8 @@ pytestmark = [pytest.mark.live, pytest.mark.timeout(300)]
 # A tiny model rambles and miscopies paths. Any other warning is a fault of ours.
 ITS_OWN_FAULT = re.compile("ran out of tokens|were dropped")
 ANSWER_TOKENS = 150
+# Enough to see that the server holds the model to a schema. Each token costs up to 0.5 s.
+OPENING_TOKENS = 10
 
 
 def test_a_real_model_completes_a_review(vault):
@@ -32,11 +34,11 @@ def test_a_real_model_completes_a_review(vault):
     assert vault.state()["last_period"] == WEEK
 
 
-def test_a_real_model_groups_what_was_extracted(vault):
+def test_a_real_server_takes_the_schemas_for_grouping(vault):
     class Grouping:
         def __init__(self, client):
             url = os.environ["SMARTHOLE_LIVE_URL"]
-            self.real = OpenAIModel(client, "local", base_url=url, max_output_tokens=ANSWER_TOKENS)
+            self.real = OpenAIModel(client, "local", base_url=url, max_output_tokens=OPENING_TOKENS)
 
         async def complete(self, request, on_text=None):
             if not kind_of(request.output_schema).endswith("groups"):
