@@ -9,24 +9,33 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from smarthole_actors.errors import InvalidInput
+from smarthole_actors.journal.database import FILE_NAME
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import OWN_FOLDER
 
 PATH_LIMIT = 1_024
 
 # Agents obey files with these names, wherever they are.
-_RULE_FILES = ("CLAUDE.md", "AGENTS.md")
+_RULE_FILES = ("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md")
+# Out of reach themselves, but people link them to notes, since their editor shows no dot folder.
+_RULE_PLACES = (".claude/CLAUDE.md", ".claude/rules", ".claude/skills")
 # Each makes its whole folder a skill or a store of memories.
 _MARKER_FILES = ("SKILL.md", "MEMORY.md")
 # A tick in a weekly report is what approves an observation.
 _OBSERVATIONS = ("knowledge/self/observations.md", "reports/retrospective")
+_STATE_FILES = ("runtime.lock", *(FILE_NAME + end for end in ("", "-wal", "-shm", "-journal")))
 
 _NOT_IN_A_PATH = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]|^[A-Za-z]:/")
 
 
 def folded(name: str) -> str:
     """The same for all spellings that some disk takes for one name."""
-    return unicodedata.normalize("NFD", name).casefold().partition("::")[0].rstrip(". ")
+    return unicodedata.normalize("NFD", name).casefold().partition("::$")[0].rstrip(". ")
+
+
+def _composed(name: str | Path) -> str:
+    """The same for spellings that look the same. A Mac may store "é" as "e" and an accent."""
+    return unicodedata.normalize("NFC", str(name))
 
 
 _GUARDED_NAMES = frozenset(map(folded, _RULE_FILES + _MARKER_FILES))
@@ -57,7 +66,9 @@ class Fence:
             )
         if written == self.root:
             raise InvalidInput("The path is empty. Name a file, such as Notes/Ideas.md.")
-        if existing not in (written, renamed_from):
+        if _composed(existing) == _composed(written):
+            return existing
+        if existing != renamed_from:
             raise InvalidInput(f"Mind the letter case: write {self.name(existing)}, not {path}.")
         return written
 
@@ -105,8 +116,7 @@ class Fence:
         found = self.root
         for name in path.relative_to(self.root).parts:
             names = _names_in(self._reachable(found, asked))
-            alike = [] if name in names else [n for n in names if folded(n) == folded(name)]
-            found /= alike[0] if len(alike) == 1 else name
+            found /= _spelling_among(names, name)
         return found
 
     def _is_hidden(self, path: Path) -> bool:
@@ -126,8 +136,9 @@ class Fence:
     def _hidden_places(self) -> list[Path]:
         # The reference file quotes any user, with no approval.
         places = [self.vault / self._settings.lesson_reference_file]
-        if self._settings.state_dir and _real(self._settings.state_dir) != self.vault:
-            places.append(self._settings.state_dir.absolute())
+        if state := self._settings.state_dir:
+            is_the_vault = _real(state) == self.vault
+            places += map(self.vault.joinpath, _STATE_FILES) if is_the_vault else [state.absolute()]
         return self._with_targets(places)
 
     @cached_property
@@ -145,13 +156,15 @@ class Fence:
     def _guarded_places(self) -> list[Path]:
         settings = self._settings
         paths = (settings.lesson_rules_file, settings.lesson_skills_folder, *_OBSERVATIONS)
-        return self._with_targets(
-            [self.vault / path for path in (*paths, *_RULE_FILES, *_MARKER_FILES)]
-        )
+        places = [
+            self.vault / path for path in (*paths, *_RULE_FILES, *_RULE_PLACES, *_MARKER_FILES)
+        ]
+        inner = (each for place in places for level in ("*", "*/*") for each in place.glob(level))
+        return self._with_targets([*places, *filter(Path.is_symlink, inner)])
 
     def _with_targets(self, places: list[Path]) -> list[Path]:
         both = {*places, *map(_real, places)}
-        return [place for place in both if place.is_relative_to(self.vault)]
+        return [place for place in both if self.vault in place.parents]
 
 
 def _out_of_reach(path: str) -> InvalidInput:
@@ -159,6 +172,15 @@ def _out_of_reach(path: str) -> InvalidInput:
         f"{path} is out of reach. Stay inside the vault, and out of its private files and of "
         "anything whose name starts with a dot."
     )
+
+
+def _spelling_among(names: list[str], name: str) -> str:
+    if name not in names:
+        for plain in (_composed, folded):
+            wanted = plain(name)
+            if len(alike := [each for each in names if plain(each) == wanted]) == 1:
+                return alike[0]
+    return name
 
 
 def _is_marked(folder: Path) -> bool:

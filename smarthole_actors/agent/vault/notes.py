@@ -11,7 +11,6 @@ from smarthole_actors.vault.encoding import TextFormat, line_end
 
 SIZE_LIMIT = 16 * 1024 * 1024
 
-_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _LINE_END = re.compile(r"\r?\n")
 
 
@@ -38,9 +37,15 @@ def text_of(content: bytes, name: str) -> str:
     return text
 
 
-def lines_of(text: str) -> list[str]:
-    """With their ends. Only a line feed ends a line, as in an editor."""
-    return _LINE.findall(text)
+def line_count(text: str) -> int:
+    """Only a line feed ends a line, as in an editor."""
+    return text.count("\n") + (text[-1:] not in ("", "\n"))
+
+
+def split_after(text: str, line: int) -> tuple[str, str]:
+    """The first so many lines, and the rest."""
+    tail = text.split("\n", line)[-1] if line < line_count(text) else ""
+    return text[: len(text) - len(tail)], tail
 
 
 def with_line_ends_of(model: str, text: str) -> str:
@@ -75,10 +80,10 @@ class Insert:
     content: str
 
     def apply(self, text: str) -> tuple[str, str]:
-        lines, end = lines_of(text), line_end(text)
-        if not 0 <= self.after_line <= len(lines):
-            raise _out_of_range(lines)
-        head, tail = "".join(lines[: self.after_line]), "".join(lines[self.after_line :])
+        if not 0 <= self.after_line <= line_count(text):
+            raise _out_of_range(text)
+        head, tail = split_after(text, self.after_line)
+        end = line_end(text)
         added = with_line_ends_of(text, self.content).removesuffix(end)
         at_open_end = head and not head.endswith("\n")
         changed = head + end + added if at_open_end else head + added + end + tail
@@ -91,15 +96,14 @@ class Delete:
     end: int
 
     def apply(self, text: str) -> tuple[str, str]:
-        lines = lines_of(text)
-        if not 1 <= self.start <= self.end <= len(lines):
-            raise _out_of_range(lines)
-        del lines[self.start - 1 : self.end]
-        return "".join(lines), f"Deleted {counted(self.end - self.start + 1, 'line')}"
+        if not 1 <= self.start <= self.end <= line_count(text):
+            raise _out_of_range(text)
+        head, tail = split_after(text, self.start - 1)[0], split_after(text, self.end)[1]
+        return head + tail, f"Deleted {counted(self.end - self.start + 1, 'line')}"
 
 
 Edit = Replace | Insert | Delete
 
 
-def _out_of_range(lines: list[str]) -> InvalidInput:
-    return InvalidInput(f"That is out of range: the file has {counted(len(lines), 'line')}.")
+def _out_of_range(text: str) -> InvalidInput:
+    return InvalidInput(f"That is out of range: the file has {counted(line_count(text), 'line')}.")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from smarthole_actors.agent.vault.fence import Fence
 from smarthole_actors.agent.vault.globs import Glob
-from smarthole_actors.agent.vault.notes import check_note, lines_of, text_of
+from smarthole_actors.agent.vault.notes import check_note, line_count, split_after, text_of
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.text import counted
 
@@ -30,21 +30,24 @@ def read(fence: Fence, path: str, start: int | None, end: int | None) -> str:
     file = fence.to_read(path)
     name = fence.name(file)
     check_note(file, name)
-    lines = lines_of(text_of(file.read_bytes(), name))
-    start = start or 1
-    if not lines and start == 1:
+    text = text_of(file.read_bytes(), name)
+    start, total = start or 1, line_count(text)
+    if not total and start == 1:
         return f"{name} is empty."
-    if start > len(lines):
-        raise InvalidInput(f"start_line is past the end: {name} has {counted(len(lines), 'line')}.")
+    if start > total:
+        raise InvalidInput(f"start_line is past the end: {name} has {counted(total, 'line')}.")
     if end is not None and end < start:
         raise InvalidInput("end_line is before start_line.")
 
+    # One more than can be shown tells whether there are more.
+    count = min(min(end or total, total) - start, LINE_LIMIT) + 1
+    lines = split_after(text, start - 1)[1].split("\n", count)[:count]
     shown: list[str] = []
     room = CHARACTER_LIMIT
-    for number, line in enumerate(lines[start - 1 : end], start):
-        numbered = f"{number}: " + line.rstrip("\r\n")
+    for number, line in enumerate(lines, start):
+        numbered = f"{number}: " + line.rstrip("\r")
         if len(shown) == LINE_LIMIT or (shown and len(numbered) > room):
-            shown.append(f"[Cut here, of {len(lines):,} lines. Go on with start_line={number}.]")
+            shown.append(f"[Cut here, of {total:,} lines. Go on with start_line={number}.]")
             break
         shown.append(numbered[:room])
         if len(numbered) > room:

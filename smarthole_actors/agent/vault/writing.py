@@ -22,6 +22,9 @@ from smarthole_actors.vault.files import OWN_FOLDER, Files, make_private_folder,
 
 VERSIONS_FOLDER = f"{OWN_FOLDER}/versions"
 
+# Finder and git leave these in ordinary folders, and they must not pin them down.
+_CLUTTER = (".DS_Store", ".gitkeep")
+
 
 @dataclass(frozen=True)
 class Editor:
@@ -31,6 +34,7 @@ class Editor:
 
     def write(self, path: str, content: str) -> str:
         file = self.fence.to_change(path)
+        _check_names_a_file(path)
         existed = file.exists()
         if existed:
             check_note(file, path)
@@ -57,6 +61,8 @@ class Editor:
         if not os.path.lexists(old):
             raise InvalidInput(f"There is no file or folder {source}. Find it with list_files.")
         new = fence.to_change(destination, renamed_from=old)
+        if not old.is_dir():
+            _check_names_a_file(destination)
         if new == old:
             return f"{fence.name(old)} is already there."
         if os.path.lexists(new) and not _differ_in_case_alone(old, new):
@@ -72,6 +78,8 @@ class Editor:
         """A folder moves only if each thing in it could."""
         fence = self.fence
         for inner in (old, *old.rglob("*")):
+            if inner.name in _CLUTTER and inner.is_file() and not inner.is_symlink():
+                continue
             # A link could come to stand for a guarded place.
             if inner.is_symlink() or not all(
                 fence.admits(place) and not fence.needs_approval(place)
@@ -88,7 +96,10 @@ class Editor:
 
         def change_bytes(before: bytes | None) -> bytes:
             content = before or b""
-            after = TextFormat.of(content).encode(change(text_of(content, name)))
+            text = change(text_of(content, name))
+            if "\0" in text:  # No tool would take it for a note again.
+                raise InvalidInput("A note cannot hold the NUL character. Leave it out.")
+            after = TextFormat.of(content).encode(text)
             check_size(len(after), name)
             if before and after != before:
                 self._keep(path, before)
@@ -104,6 +115,12 @@ class Editor:
         when = self.now.astimezone()
         stamp = f"{when:%Y-%m-%d/%H%M%S}-{hashlib.sha256(content).hexdigest()[:8]}"
         rewrite(self.files, f"{VERSIONS_FOLDER}/{stamp}/{path}", lambda _: content)
+
+
+def _check_names_a_file(path: str) -> None:
+    """Or a note sent to "Archive/" would become a file called Archive, which no editor shows."""
+    if path.rstrip().endswith(("/", "\\")):
+        raise InvalidInput(f"{path} names a folder. Add the note's name: its folders are made.")
 
 
 def _differ_in_case_alone(old: Path, new: Path) -> bool:

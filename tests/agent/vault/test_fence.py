@@ -88,6 +88,14 @@ def test_private_files_stay_hidden_when_they_live_among_the_notes(vault):
     assert "State" not in listed.result
 
 
+def test_the_journal_is_out_of_reach_where_the_vault_is_the_state_folder(vault):
+    vault.settings["state_dir"] = vault.folder
+    names = ["journal.sqlite3", "journal.sqlite3-wal", "runtime.lock"]
+    *moves, listed = vault.calls(*(changes_to(name)[2] for name in names), EVERYTHING[0])
+    assert ["out of reach" in (call.error or "") for call in moves] == [True] * 3
+    assert [row.split()[0] for row in listed.result.splitlines()] == ["note.md"]
+
+
 def test_a_link_inside_the_root_works_and_a_loop_does_no_harm(vault):
     (vault / "alias.md").symlink_to("note.md")
     (vault / "again").symlink_to(".")
@@ -120,11 +128,32 @@ def test_what_changes_only_by_approval_can_be_read_but_not_written(vault):
     (vault / "AGENTS.md").symlink_to("shared-rules.md")
     (vault / "door.md").symlink_to("Rules/house.md")
     new = ["RULES/House.md", "claude.md", "CLAUDE.md.", "a/SKILL.md", "People/ann/new.md"]
+    new += ["CLAUDE.local.md", "CLAUDE.md::$DATA"]
     requests = [each for path in (*guarded, *new, "door.md") for each in changes_to(path)]
     assert_refused(vault, requests, "only when the user approves")
     reads = vault.calls(*(("read_file", {"path": path}) for path in guarded))
     assert {call.result for call in reads} == {"1: approved"}
     assert vault.use("write_file", path="Rules/other.md", content="x")
+
+
+@pytest.mark.parametrize(
+    ("link", "target"),
+    [
+        (".claude/CLAUDE.md", "Notes/tea.md"),
+        (".claude/rules", "Notes"),
+        (".claude/skills/tea/SKILL.md", "Notes/tea.md"),
+        ("skills/tea/steps.md", "Notes/tea.md"),
+        ("reports/retrospective/weekly-2026-01-12.md", "Notes/tea.md"),
+    ],
+)
+def test_a_note_that_a_link_makes_a_rule_or_a_skill_cannot_be_written(vault, link, target):
+    vault.put("Notes/tea.md", "approved")
+    (vault / "skills").mkdir()
+    (vault / "skills/whole-vault").symlink_to(vault.folder)
+    (vault / link).parent.mkdir(parents=True, exist_ok=True)
+    (vault / link).symlink_to(vault / target)
+    assert_refused(vault, changes_to("Notes/tea.md"), "only when the user approves")
+    assert vault.use("write_file", path="note.md", content="x")
 
 
 def test_a_folder_cannot_carry_a_guarded_file_in_or_out(vault):

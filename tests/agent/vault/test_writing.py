@@ -1,4 +1,5 @@
 import stat
+import unicodedata
 
 import anyio
 import pytest
@@ -52,6 +53,7 @@ def test_a_note_is_left_alone_if_its_old_text_cannot_be_kept(vault):
         ("a\nb\n", {"insert_after_line": 2, "content": "x\ny\n"}, "a\nb\nx\ny\n"),
         ("a\nb", {"insert_after_line": 2, "content": "x"}, "a\nb\nx"),
         ("a\nb\n", {"insert_before_line": 2, "content": "", "old_text": None}, "a\n\nb\n"),
+        ("a\n\nc", {"delete_lines": {"start": 1, "end": 2}}, "c"),
         ("a\nb\nc\n", {"delete_lines": {"start": 2, "end": 3}}, "a\n"),
     ],
 )
@@ -83,6 +85,7 @@ def test_bytes_that_are_not_utf8_survive_an_edit(vault):
         ({"insert_before_line": 0, "content": "x"}, "has 2 lines"),
         ({"delete_lines": {"start": 2, "end": 1}}, "out of range"),
         ({"old_text": "a", "new_text": "x" * 20_000, "replace_all": True}, "limit of 16 MiB"),
+        ({"old_text": "b", "new_text": "\0"}, "NUL"),
         ({"path": "gone.md", "insert_after_line": 0, "content": "x"}, "no file gone.md"),
         ({"path": "NOTE.md", "old_text": "a", "new_text": "b"}, "write note.md, not NOTE.md"),
     ],
@@ -99,6 +102,7 @@ def test_an_edit_that_cannot_be_made_changes_nothing(vault, edit, problem):
         ("Lists", "not a file"),
         ("Lists/photo.png", "not a text file"),
         ("Lists/photo.png/a.md", "A file is where a folder should be"),
+        ("Projects/", "names a folder"),
         ("/", "The path is empty"),
     ],
 )
@@ -108,14 +112,29 @@ def test_a_write_that_would_do_harm_is_refused(vault, path, problem):
 
 
 def test_files_and_folders_move(vault):
-    vault.put("Inbox/a.md", "a"), vault.put("b.md", "b")
+    vault.put("Inbox/a.md", "a"), vault.put("Inbox/.DS_Store"), vault.put("b.md", "b")
     calls = vault.calls(
-        ("move_file", {"source": "Inbox", "destination": "Archive/2026"}),
+        ("move_file", {"source": "Inbox", "destination": "Archive/2026/"}),
         ("move_file", {"source": "b.md", "destination": "B.md"}),
         ("move_file", {"source": "B.md", "destination": "./B.md"}),
     )
     assert [call.error for call in calls] == [None] * 3
-    assert vault.notes() == {"Archive/2026/a.md": b"a", "B.md": b"b"}
+    assert vault.notes() == {"Archive/2026/a.md": b"a", "Archive/2026/.DS_Store": b"", "B.md": b"b"}
+
+
+def test_a_name_as_a_mac_stores_it_is_the_name_that_the_model_types(vault):
+    folder, name = (unicodedata.normalize("NFD", each) for each in ("Café", "회의.md"))
+    note = vault.put(f"{folder}/{name}", "a")
+    vault.use("edit_file", path="Café/회의.md", old_text="a", new_text="b")
+    vault.use("move_file", source="Café/회의.md", destination="Café/new.md")
+    assert not note.exists()
+    assert (vault / folder / "new.md").read_text() == "b"
+
+
+def test_names_that_differ_behind_two_colons_are_different_notes(vault):
+    vault.put("std::map.md", "map")
+    assert "no file" in vault.refusal("read_file", path="std::vector.md")
+    assert "Created" in vault.use("write_file", path="std::vector.md", content="vector")
 
 
 @pytest.mark.parametrize(
@@ -124,6 +143,8 @@ def test_files_and_folders_move(vault):
         ("b.md", "Inbox/a.md", "exists"),
         ("b.md", "Inbox/A.md", "letter case"),
         ("b.md", "Inbox", "exists"),
+        ("b.md", "Archive/", "names a folder"),
+        ("b.md", "Archive\\", "names a folder"),
         ("gone.md", "c.md", "no file or folder"),
         ("Inbox", "Inbox/Old", "into itself"),
     ],
