@@ -21,7 +21,8 @@ agent = ai.Agent(deps_type=Turn, instructions="You answer questions about a shop
 @agent.instructions
 def notes(context: ai.RunContext[Turn]) -> str:
     """Memories and other advice from the runtime, when those are switched on."""
-    return "\n\n".join(note for note in context.deps.context.values() if isinstance(note, str))
+    names = ("rules", "memories", "flow_advice")
+    return "\n\n".join(context.deps.context.get(name, "") for name in names).strip()
 
 
 @agent.tool_plain

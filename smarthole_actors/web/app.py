@@ -67,7 +67,8 @@ class ChatApp:
                 self._route("PATCH", "/api/settings", self._preferences.change),
                 self._route("GET", "/api/statistics", self._statistics),
                 *page_routes(),
-            ]
+            ],
+            default=_no_route,
         )
 
     def restore(self, settings: Settings) -> Settings:
@@ -99,7 +100,7 @@ class ChatApp:
                 await send({"type": f"lifespan.{phase}.complete"})
 
     async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # With an app in the scope the router raises its 404, and with no handlers it gets here.
+        # With an app in the scope the router raises its 405, and with no handlers it gets here.
         scope = {"app": self, **scope, "starlette.exception_handlers": ({}, {})}
         try:
             self._guard.check(scope)
@@ -144,3 +145,7 @@ class ChatApp:
 
     async def _statistics(self, visit: Visit) -> Response:
         return json_reply(visit.as_operator().statistics())
+
+
+async def _no_route(scope: Scope, _receive: Receive, _send: Send) -> None:
+    raise HTTPException(404, f"There is no route {scope['path']!r:.120}.")

@@ -8,11 +8,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
 
+from smarthole_actors.errors import ConversationBusy, MailboxFull
 from smarthole_actors.records import Conversation
 from smarthole_actors.settings import Settings
 from smarthole_actors.web.replies import json_reply
 from smarthole_actors.web.requests import SMALL_BODY, json_object, validated
-from smarthole_actors.web.visit import Visit
+from smarthole_actors.web.visit import Chats, Visit
 
 _LONGEST_JSON_ESCAPE = len(r"\u0000")
 
@@ -50,9 +51,14 @@ async def send_message(visit: Visit) -> Response:
         raise HTTPException(422, "text: It is empty or blank.")
     wants_reply = validated(_Sending, request.query_params).reply
     send = visit.chats.ask if wants_reply else visit.chats.tell
-    answer = await send(
-        key, message.text, message_id=message.id, user=visit.access.user, wait=False
-    )
+    try:
+        answer = await send(
+            key, message.text, message_id=message.id, user=visit.access.user, wait=False
+        )
+    except ConversationBusy:
+        raise HTTPException(429, "This chat is still answering. Try again after that.") from None
+    except MailboxFull:  # Its own words advise an argument that HTTP does not have.
+        raise HTTPException(429, "This chat's mailbox is full. Try again after a reply.") from None
     return json_reply(answer, 200 if wants_reply else 202)
 
 
@@ -86,15 +92,25 @@ async def conversations(visit: Visit) -> Response:
     key = visit.key()
     page = validated(_Page, visit.request.query_params)
     # One more than is shown tells whether there are more.
-    found = await visit.chats.history(key, limit=page.limit + 1 if page.before is None else None)
-    if page.before is not None:
-        # Retention drops the oldest first, so nothing is left before one that is gone.
-        ids = [each.id for each in found]
-        found = found[: ids.index(page.before)] if page.before in ids else []
+    found = await _latest(visit.chats, key, page.limit + 1, page.before)
     shown = found[-page.limit :]
     if not visit.access.retrospections:
         shown = [_without_review(each) for each in shown]
     return json_reply({"conversations": shown, "more": len(found) > len(shown)})
+
+
+async def _latest(chats: Chats, key: str, count: int, before: str | None) -> list[Conversation]:
+    """At least `count` of them, if there are so many. Reads little further back than it must."""
+    if before is None:
+        return await chats.history(key, limit=count)
+    limit = count
+    while True:
+        limit *= 2
+        found = await chats.history(key, limit=limit)
+        # Retention drops the oldest first, so nothing is left before one that is gone.
+        earlier = next((at for at, each in enumerate(found) if each.id == before), 0)
+        if earlier >= count or len(found) < limit:
+            return found[:earlier]
 
 
 def _without_review(conversation: Conversation) -> Conversation:

@@ -35,7 +35,7 @@ def validated(form: type[M], values: Mapping[str, Any]) -> M:
         return form.model_validate(dict(values))
     except ValidationError as invalid:
         problems = [
-            f"{'.'.join(map(str, problem['loc'])):.60}: {problem['msg']}."
+            f"{'.'.join(map(str, problem['loc'])) or 'A name':.60}: {problem['msg']}."
             for problem in invalid.errors()[:5]
         ]
         raise HTTPException(422, " ".join(problems)) from None

@@ -66,11 +66,30 @@ async def test_conversations_come_in_pages_and_without_the_hosts_data():
 
 
 @real_time
+async def test_paging_back_gives_each_conversation_once_and_reads_only_as_far_as_it_must():
+    async def history(key, *, limit=None):
+        read.append(len(found := await real_history(key, limit=limit)))
+        return found
+
+    async with serving() as (client, runtime):
+        ids = [(await runtime.ask("ann", "bye")).conversation_id for _ in range(25)]
+        read, real_history, runtime.history = [], runtime.history, history
+        seen, more = ids[-1:], True
+        while more:
+            params = {"limit": 2, "before": seen[0]}
+            page = (await client.get("/api/chats/ann/conversations", params=params)).json()
+            seen, more = [each["id"] for each in page["conversations"]] + seen, page["more"]
+    assert seen == ids
+    assert read[0] == 6
+
+
+@real_time
 async def test_a_full_mailbox_is_429():
     async with serving(Settings(mailbox_size=1, shutdown_grace=0)) as (client, _):
         answers = [await client.post(MESSAGES, json={"text": "hang"}) for _ in range(3)]
     assert [each.status_code for each in answers] == [202, 202, 429]
     assert answers[2].headers["retry-after"] == "1"
+    assert answers[2].json() == {"error": "This chat's mailbox is full. Try again after a reply."}
 
 
 @real_time
@@ -108,6 +127,7 @@ async def test_malformed_and_oversized_input_is_refused_with_its_cause():
         ]:
             answer = await client.get(f"/api/{path}")
             assert (answer.status_code, list(answer.json())) == (status, ["error"])
+        assert answer.json()["error"] == "There is no route '/api/nothing'."
         assert await runtime.history("ann") == []
 
 

@@ -59,6 +59,24 @@ def test_a_dropped_connection_resumes_without_gaps_or_repeats(visit, served, scr
         page.close()
 
 
+def test_a_message_that_was_not_sent_outlives_a_reload(page):
+    page.route("**/messages", lambda route: route.abort())
+    send(page, "Long and precious")
+    expect(page.get_by_text("Not sent.")).to_be_visible()
+    page.unroute("**/messages")
+    page.reload()
+    button(page, "Try again").click()
+    for _ in ("as it happens", "from the history"):
+        expect(bubbles(page)).to_have_text(["Long and precious", "re Long and precious"])
+        expect(page.locator(".pending")).to_have_count(0)
+        page.reload()
+
+
+def test_a_chat_that_cannot_be_opened_says_why(page, served):
+    page.goto(f"{served.url}?chat=two%0Alines")
+    expect(page.get_by_text("There is no route")).to_be_visible()
+
+
 def test_a_tab_out_of_sight_gives_up_its_connection_and_catches_up(page, served):
     def set_hidden(hidden):
         page.evaluate(

@@ -72,11 +72,12 @@ export class ChatPage {
   }
 
   #render() {
-    const { transcript, outbox, loaded, connected, busy } = this.#chat;
+    const { transcript, outbox, loaded, outage, busy } = this.#chat;
     const empty = loaded && !transcript.conversations.length && !outbox.length;
     byId("welcome").hidden = !empty || this.#needsModel;
     byId("no-model").hidden = !this.#needsModel;
-    byId("offline").hidden = connected;
+    byId("offline").hidden = !outage;
+    setText(byId("offline"), outage);
     this.#renderHeader();
     this.#timeline.render();
     if (loaded) this.#sidebar.render();

@@ -2,6 +2,7 @@
 // "change" for anything, "load" for a fresh start, and "news" with each event from the server.
 
 import { call } from "./api.js";
+import { stored } from "./storage.js";
 import { follow } from "./stream.js";
 import { Transcript } from "./transcript.js";
 
@@ -10,14 +11,16 @@ const PAGE_SIZE = 20;
 export class Chat extends EventTarget {
   transcript = new Transcript();
   /** Messages whose turn has not begun. `state` is "sending", "waiting" or "failed". */
-  outbox = [];
+  outbox;
   loaded = false;
-  connected = true;
+  /** Why no events can arrive, in words for the reader. Empty while they can. */
+  outage = "";
   busy = false;
   /** When silence will end the open conversation, by this browser's clock. */
   idleAt = null;
 
   #path;
+  #unsent;
   #lastSend = Promise.resolve();
   #statusIsStale = false;
   #askingStatus = false;
@@ -25,6 +28,8 @@ export class Chat extends EventTarget {
   constructor(key) {
     super();
     this.#path = `chats/${encodeURIComponent(key)}`;
+    this.#unsent = stored("sessionStorage", `unsent:${key}`);
+    this.outbox = JSON.parse(this.#unsent.get() || "[]");
   }
 
   /** Runs until the server refuses, and returns the refusal. */
@@ -32,9 +37,9 @@ export class Chat extends EventTarget {
     return follow(`${this.#path}/events`, {
       onFresh: () => this.#load(),
       onEvent: (event) => this.#receive(event),
-      onConnection: (connected) => {
-        this.connected = connected;
-        if (connected) this.#refreshStatus();
+      onConnection: (outage) => {
+        this.outage = outage;
+        if (!outage) this.#refreshStatus();
         this.#changed();
       },
     });
@@ -90,6 +95,14 @@ export class Chat extends EventTarget {
     this.dispatchEvent(new Event("load"));
   }
 
+  /** What the server has not confirmed exists only here, and must outlive a reload. */
+  #keepUnsent() {
+    const letters = this.outbox
+      .filter(({ state }) => state !== "waiting")
+      .map((letter) => ({ error: "The server had not answered.", ...letter, state: "failed" }));
+    this.#unsent.set(letters.length ? JSON.stringify(letters) : "");
+  }
+
   #page(query) {
     return call("GET", `${this.#path}/conversations?limit=${PAGE_SIZE}${query}`);
   }
@@ -129,6 +142,7 @@ export class Chat extends EventTarget {
   }
 
   #changed() {
+    this.#keepUnsent();
     this.dispatchEvent(new Event("change"));
   }
 }

@@ -13,6 +13,7 @@ export function stored(area, name) {
       }
     },
     set(value) {
+      if (value === this.get()) return;
       copy = value;
       try {
         window[area].setItem(key, value);

@@ -9,7 +9,8 @@ const HIDDEN_MS = 10_000; // A browser allows six connections to a server, for a
 
 /**
  * `onFresh` is awaited whenever the stream starts from the present, and must load what came
- * before. Following ends only if the server refuses, and then this returns the refusal.
+ * before. `onConnection` gets why there is none, or "". Following ends only if the server refuses
+ * the visitor, and then this returns the refusal.
  */
 export async function follow(path, { onFresh, onEvent, onConnection }) {
   let cursor = "";
@@ -18,6 +19,7 @@ export async function follow(path, { onFresh, onEvent, onConnection }) {
   for (;;) {
     await untilVisible();
     const connection = new Connection();
+    let outage = "Connection lost. Reconnecting…";
     try {
       const headers = cursor ? { "last-event-id": cursor } : {};
       const response = await request(path, { headers, signal: connection.signal });
@@ -29,7 +31,7 @@ export async function follow(path, { onFresh, onEvent, onConnection }) {
         continue;
       }
       if (!cursor) await onFresh();
-      onConnection(true);
+      onConnection("");
       retry = FIRST_RETRY_MS;
       for await (const { id, data } of frames(response, () => connection.heard())) {
         cursor = id ?? cursor;
@@ -37,10 +39,11 @@ export async function follow(path, { onFresh, onEvent, onConnection }) {
       }
     } catch (error) {
       if (error.status === 401 || error.status === 403) return error;
+      if (error.status >= 400 && error.status < 500) outage = `${error.message} Trying again…`;
     } finally {
       connection.close();
     }
-    if (!document.hidden) onConnection(false);
+    if (!document.hidden) onConnection(outage);
     await new Promise((resolve) => setTimeout(resolve, retry));
     retry = Math.min(retry * 2, LONGEST_RETRY_MS);
   }
