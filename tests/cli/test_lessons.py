@@ -3,6 +3,7 @@ import json
 import pytest
 
 from tests.cli.harness import record
+from tests.cli.in_process import in_process  # noqa: F401
 from tests.reflection.learning_kit import lesson, lessons, operations
 from tests.support import sample
 
@@ -36,7 +37,7 @@ def test_from_a_replay_to_an_approved_rule(shell, vault, talk):
     assert "Nothing was changed" in approve("").out
     overtaken = approve("y", lambda: (vault / "CLAUDE.md").write_text("Typed meanwhile\n"))
     assert (overtaken.status, (vault / "CLAUDE.md").read_text()) == (1, "Typed meanwhile\n")
-    assert "[advisor APPROVED]" in approve("y").out
+    assert "[advisor APPROVED]" in shell.run("lessons", "approve", slug).out
     assert shell.json("lessons", "list")[0]["status"] == "PROMOTED"
     assert f"-{added[1:]}" in shell.run("lessons", "reject", slug).out
     assert "migrations" not in (vault / "CLAUDE.md").read_text()

@@ -4,6 +4,7 @@ import pytest
 
 from smarthole_actors.cli.asking import chosen_by
 from tests.cli.harness import record
+from tests.cli.in_process import in_process  # noqa: F401
 from tests.reflection.learning_kit import operation, operations
 
 NOTE = "---\nname: {0}\ndescription: {1}\ntype: user\nupdated: {2}\n---\n{1}\n"
