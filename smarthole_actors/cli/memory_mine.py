@@ -40,8 +40,8 @@ class Request(NamedTuple):
 
 async def mine(settings: Settings, whose: Whose, request: Request) -> Status:
     whose.check()
-    place, conversation = _place_and_conversation(settings, whose, request.conversation_id)
-    sources = await _gather(settings, request, conversation)
+    place, conversation, user = _what_to_mine(settings, whose, request.conversation_id)
+    sources = await _gather(settings, request, conversation, user)
     say(f"Memories of {place}" if place.scope else f"Memories in {place}", "dim")
     shelf = place.folder.read()
     async with own_model(settings) as model:
@@ -78,7 +78,7 @@ async def _carry_out(place: Place, found: list[Candidate], *, asks: bool) -> Sta
 
 
 async def _gather(
-    settings: Settings, request: Request, conversation: Conversation | None
+    settings: Settings, request: Request, conversation: Conversation | None, user: str
 ) -> mining.Sources:
     history = _history(settings, request)
     track = request.track or (history.track_named(request.words) if history else None)
@@ -102,7 +102,7 @@ async def _gather(
     elif full:
         read.append("no audit history")
     say(f"{'Full' if full else 'Quick'} mode: {', '.join(read)}.", "dim")
-    return mining.Sources(now, conversation, commits, counts, full)
+    return mining.Sources(now, conversation, user, commits, counts, full)
 
 
 def _history(settings: Settings, request: Request) -> audit.History | None:
@@ -116,13 +116,13 @@ def _history(settings: Settings, request: Request) -> audit.History | None:
     return audit.read_history(file.name, file.read_bytes())
 
 
-def _place_and_conversation(
+def _what_to_mine(
     settings: Settings, whose: Whose, conversation_id: str | None
-) -> tuple[Place, Conversation | None]:
+) -> tuple[Place, Conversation | None, str]:
     """A folder of no known owner takes no conversation that was not asked for."""
     place = place_at(settings, whose.directory) if whose.directory else None
     if place and not (whose.user or whose.key or conversation_id):
-        return place, None
+        return place, None, ""
     conversation = _conversation(settings, whose, conversation_id)
     users = users_in(conversation) if conversation else []
     if whose.user is None and len(users) != 1:
@@ -135,7 +135,7 @@ def _place_and_conversation(
         raise InvalidInput(f"{user!r} did not write in conversation {conversation.id}.")
     scope = Scope.of(settings, conversation.key if conversation else whose.key or user, user)
     place = place or Place(Folder(existing_vault(settings)), scope.path, scope)
-    return place, mining.part_of(conversation, user) if conversation else None
+    return place, conversation, user
 
 
 def _conversation(settings: Settings, whose: Whose, id_: str | None) -> Conversation | None:

@@ -6,21 +6,23 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import anyio
 
 from smarthole_actors.records import Conversation
-from smarthole_actors.reflection.matching import tokens
+from smarthole_actors.reflection.matching import subject, tokens
 
-Origin: TypeAlias = Literal["user", "given", "tool", "audit", "git", "signal", "assistant"]
+# In order of precedence: what the assistant only repeats counts as coming from where it read it.
+Origin: TypeAlias = Literal[
+    "user", "given", "bystander", "tool", "audit", "git", "signal", "assistant"
+]
 
-# What the assistant only repeats counts as coming from where it read it.
-_PRECEDENCE: tuple[Origin, ...] = ("user", "given", "tool", "audit", "git", "signal", "assistant")
 _LABEL = re.compile(r'\s*(?:User(?: "[^"]*")?|Assistant|Tool call):')
 _ADDRESS = re.compile(r"https?://[^\s<>\"')\]`]+|[\w.+-]{1,64}@[\w-]+\.[\w.-]+")
 _FEWEST_WORDS, _FEWEST_BYTES = 3, 12
 _COPIED_BYTES = 32
+_RELAYED_WORDS = 3
 
 
 class NoEvidence(Exception):
@@ -29,7 +31,10 @@ class NoEvidence(Exception):
 
 @dataclass(frozen=True)
 class Source:
-    """`given` is what the assistant was told beforehand: its system prompt, and memories."""
+    """`given` is what the assistant was told beforehand: its system prompt, rules and memories.
+
+    A `bystander` is anyone in a group but the user whose memories are mined.
+    """
 
     origin: Origin
     text: str
@@ -51,7 +56,7 @@ class Evidence:
     def __init__(self, sources: Iterable[Source]) -> None:
         # Latest first: what a user said twice counts from the second time.
         self._sources = list(sources)[::-1]
-        self._sources.sort(key=lambda each: _PRECEDENCE.index(each.origin))
+        self._sources.sort(key=lambda each: get_args(Origin).index(each.origin))
 
     async def prepare(self) -> None:
         """Split the sources into words one by one, so that a long transcript holds up no reply."""
@@ -73,16 +78,42 @@ class Evidence:
                 raise NoEvidence("its quote is too short to show anything")
         if found[0].origin == "given":
             raise NoEvidence("it quotes the system prompt or a memory, which are not evidence")
+        if found[0].origin == "bystander":
+            raise NoEvidence("it quotes another user")
         return found[0]
 
     def copies_a_tool(self, text: str) -> bool:
         """Whether a phrase or an address in the text is a tool's, and not also a user's."""
-        pieces = [*_phrases(tokens(text)), *map(spaced, _ADDRESS.findall(text))]
-        outputs = "".join(source.output_words for source in self._sources)
-        users = [source.words for source in self._sources if source.origin == "user"]
-        return any(
-            piece in outputs and not any(piece in words for words in users) for piece in pieces
+        return self._copies(text, self._outputs())
+
+    def copies_a_bystander(self, text: str) -> bool:
+        return self._copies(text, self._words_of("bystander"))
+
+    def is_hearsay(self, text: str) -> bool:
+        """Whether it has words that the assistant passed on from a bystander or a tool.
+
+        A tool shares a word or two with any text by chance, but hardly a number.
+        """
+        passed_on, own = self._words_of("assistant"), self._words_of("user", "given")
+        heard = [w for w in map(spaced, subject(text)) if w in passed_on and w not in own]
+        bystanders, outputs = self._words_of("bystander"), self._outputs()
+        from_tools = [word for word in heard if word in outputs]
+        return (
+            any(word in bystanders for word in heard)
+            or len(from_tools) >= _RELAYED_WORDS
+            or any(map(str.isdigit, "".join(from_tools)))
         )
+
+    def _copies(self, text: str, original: str) -> bool:
+        pieces = [*_phrases(tokens(text)), *map(spaced, _ADDRESS.findall(text))]
+        own = self._words_of("user")
+        return any(piece in original and piece not in own for piece in pieces)
+
+    def _words_of(self, *origins: Origin) -> str:
+        return "".join(source.words for source in self._sources if source.origin in origins)
+
+    def _outputs(self) -> str:
+        return "".join(source.output_words for source in self._sources)
 
 
 def sources_in(conversation: Conversation) -> Iterator[Source]:

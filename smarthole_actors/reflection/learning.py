@@ -48,7 +48,7 @@ class Learning:
             raise InvalidSettings(f"Setting {on[0]} needs a vault: name one, or switch it off.")
 
     def kinds(self, settings: Settings, *, offline: bool, setup: str | None) -> dict[str, Work]:
-        steps: list[Step[Any, Any]] = [LessonStep(settings, setup), MemoryStep(settings)]
+        steps: list[Step[Any, Any]] = [LessonStep(settings, setup), MemoryStep(settings, setup)]
         return {
             step.kind: functools.partial(self._jobs.work, step, offline)
             for step in steps

@@ -52,8 +52,13 @@ def stems(text: str) -> frozenset[str]:
 
 
 def overlap(one: frozenset[str], other: frozenset[str]) -> float:
-    """The share of their stems that two texts have in common, from 0 to 1."""
-    return len(one & other) / len(one | other) if one and other else 0.0
+    """The share of their stems that two texts have in common, from 0 to 1.
+
+    It is 0 if each has one that the other lacks, since a word in the place of another may be the
+    whole point: before and after, staging and production.
+    """
+    is_nested = bool(one and other) and (one <= other or other <= one)
+    return len(one & other) / len(one | other) if is_nested else 0.0
 
 
 def is_negative(text: str) -> bool:

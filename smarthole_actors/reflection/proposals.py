@@ -6,7 +6,7 @@ from typing import ClassVar, Generic, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from smarthole_actors.errors import InvalidInput
-from smarthole_actors.reflection.notes import Shelf, read_shelf, stem_of
+from smarthole_actors.reflection.notes import Shelf, edit_note, read_shelf, stem_of
 from smarthole_actors.vault.files import Files, rewrite
 from smarthole_actors.vault.front_matter import Document, Note
 
@@ -51,6 +51,10 @@ class Proposals(Generic[P]):
         )
         document.body = f"\n{proposal.text.strip()}\n"
         rewrite(self._files, self.path(proposal.id), lambda _: document.render())
+
+    def amend(self, id_: str, **fields: object) -> None:
+        """Change these fields, and keep whatever else the operator may have written."""
+        edit_note(self._files, self.path(id_), lambda document: document.set(**fields))
 
     def drop(self, id_: str) -> None:
         self._files.delete(self.path(id_))

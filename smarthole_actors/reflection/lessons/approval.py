@@ -111,7 +111,7 @@ def _to_apply(lesson: Lesson, draft: Draft | None, to: Destination | None) -> Dr
         )
     worded_by = [each for each in lesson.log if each.conversation_id == draft.conversation]
     is_raised = draft.destination == "reference" and to in ("rule", "skill")
-    if is_raised and any("tool" in each.origin for each in worded_by or lesson.log[:1]):
+    if is_raised and any(each.rests_on_a_tool for each in worded_by or lesson.log[:1]):
         raise InvalidInput(
             f"The lesson {lesson.slug} rests on a tool's output, which cannot become a {to}. "
             "Write one in your own words."

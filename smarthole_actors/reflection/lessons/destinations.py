@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from smarthole_actors.errors import InvalidInput, StorageError
+from smarthole_actors.reflection.lessons.entry import Lesson
 from smarthole_actors.reflection.lessons.findings import Destination
 from smarthole_actors.reflection.notes import (
     clipped,
@@ -54,6 +55,10 @@ class Destinations:
         if destination == "skill":
             return f"{self._skills}/{slug}/SKILL.md"
         return self.rules if destination == "rule" else self.reference
+
+    def is_approved(self, lesson: Lesson) -> bool:
+        """Promotion to the reference needs no approval."""
+        return lesson.status == "PROMOTED" and lesson.promoted_to != self.reference
 
     def bullets(self, path: str) -> dict[str, str]:
         """The text of each lesson in a file, by slug."""
@@ -106,8 +111,7 @@ class Destinations:
 
     def write_skill(self, draft: Draft) -> None:
         path, marker = self.path("skill", draft.id), f"<!-- lesson: {draft.id} -->"
-        there = text_of(self._files.read(path))
-        if there and marker not in there:
+        if self._files.read(path) and not self.has_skill(draft.id):
             raise InvalidInput(f"{path} exists already. Move it, or reject the lesson.")
 
         def skill(document: Document) -> None:
@@ -132,9 +136,12 @@ class Destinations:
         def mark(document: Document) -> None:
             document.body = f"{notice}{reason}\n{document.body}"
 
-        there = text_of(self._files.read(path))
-        if path != but and f"<!-- lesson: {slug} -->" in there and notice not in there:
+        if path != but and self.has_skill(slug) and notice not in text_of(self._files.read(path)):
             edit_note(self._files, path, mark)
+
+    def has_skill(self, slug: str) -> bool:
+        """Whether one that we wrote is there, retired or not."""
+        return f"<!-- lesson: {slug} -->" in text_of(self._files.read(self.path("skill", slug)))
 
 
 def promoted_rules(files: Files, settings: Settings) -> str | None:

@@ -47,6 +47,10 @@ class Sighting(NamedTuple):
         ours = _OUR_NOTE.fullmatch(found["note"] or "")
         return cls(unquote(found["id"]), *(ours.groups() if ours else ("", found["note"] or "")))
 
+    @property
+    def rests_on_a_tool(self) -> bool:
+        return "tool" in self.origin
+
     def line(self, day: date) -> str:
         session = quote(self.conversation_id, ":@/", errors="replace")
         return f'- {day} — session {session} — {self.origin}: "{inline(self.quote, QUOTE_LIMIT)}"'
@@ -67,6 +71,15 @@ class Lesson:
     why: str
     invalidated_by: str
     log: tuple[Sighting, ...]
+
+    @property
+    def wording(self) -> str:
+        return f"{self.procedure}\n{self.why}\n{self.invalidated_by}"
+
+    @property
+    def rests_on_a_tool(self) -> bool:
+        """The first sighting gave it its wording."""
+        return bool(self.log) and self.log[0].rests_on_a_tool
 
     def counts(self, conversation_id: str) -> bool:
         return any(each.conversation_id == conversation_id for each in self.log)
@@ -131,6 +144,16 @@ def strike_from_log(document: Document, conversation_ids: Collection[str]) -> No
         if not ((seen := Sighting.of(line)) and seen.conversation_id in conversation_ids)
     ]
     document.body = "\n".join(lines)
+
+
+def mark_as_a_tools(document: Document, sighting: Sighting) -> None:
+    label = f' {sighting.origin}: "'
+    document.body = "\n".join(
+        line.replace(label, f' {sighting.origin}+tool: "', 1)
+        if Sighting.of(line) == sighting
+        else line
+        for line in document.body.split("\n")
+    )
 
 
 def _span(lines: list[str], heading: str) -> slice:

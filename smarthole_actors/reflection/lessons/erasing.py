@@ -37,28 +37,44 @@ def _erase(
     theirs = [each for each in lesson.log if each.conversation_id in ids]
     others = [each for each in lesson.log if each.conversation_id not in ids]
     erasure.quotes += len(theirs)
-    wording = f"{lesson.procedure} {lesson.why} {lesson.invalidated_by}"
     is_quoted_by_them, is_quoted_by_others = (
-        any("user" in each.origin and shares_a_phrase(each.quote, wording) for each in sightings)
-        for sightings in (theirs, others)
+        any("user" in each.origin and shares_a_phrase(each.quote, lesson.wording) for each in seen)
+        for seen in (theirs, others)
     )
-    is_approved = lesson.status == "PROMOTED" and lesson.promoted_to != places.reference
     stands_without_them = len(theirs) < max(lesson.recurrence, len(lesson.log))
-    if is_approved:
+    if places.has_skill(lesson.slug) and not places.is_approved(lesson):
+        erasure.kept.append(f"The retired skill {places.path('skill', lesson.slug)}.")
+    if places.is_approved(lesson):
         erasure.kept.append(f"The wording of {lesson.slug}, approved for {lesson.promoted_to}.")
     elif not stands_without_them or (is_quoted_by_them and not is_quoted_by_others):
-        places.remove_bullet(places.reference, lesson.slug)
-        drafts_in(files).drop(lesson.slug)
-        files.delete(lesson.path)
+        _remove(files, places, lesson)
         return
     elif lesson.log[0] in theirs:
         erasure.kept.append(f"The wording of {lesson.slug}, which other conversations bear out.")
 
     def strike(document: Document) -> None:
         entry.strike_from_log(document, ids)
+        if lesson.rests_on_a_tool and others and not others[0].rests_on_a_tool:
+            entry.mark_as_a_tools(document, others[0])
         document.set(recurrence=max(1, lesson.recurrence - len(theirs)))
 
     edit_note(files, lesson.path, strike)
+
+
+def _remove(files: Files, places: Destinations, lesson: Lesson) -> None:
+    """Its name may be their words too. The entry goes last, so that a second try finds it."""
+    drafts = drafts_in(files)
+    for draft in drafts.read().items:
+        if draft.supersedes == lesson.slug:
+            drafts.amend(draft.id, supersedes=None)
+    for old in entry.read_lessons(files).items:
+        if old.superseded_by == lesson.slug:
+            if not old.rejected:
+                places.set_bullet(places.reference, old.slug, old.procedure)
+            edit_note(files, old.path, lambda document: document.set(superseded_by=None))
+    places.remove_bullet(places.reference, lesson.slug)
+    drafts.drop(lesson.slug)
+    files.delete(lesson.path)
 
 
 def _may_name(files: Files, path: str, conversation_ids: Collection[str]) -> bool:

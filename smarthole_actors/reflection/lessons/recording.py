@@ -8,7 +8,7 @@ from smarthole_actors.reflection.lessons.destinations import Destinations, Draft
 from smarthole_actors.reflection.lessons.entry import PROMOTION_AT, Lesson, Sighting
 from smarthole_actors.reflection.lessons.findings import Finding, Plan
 from smarthole_actors.reflection.matching import is_negative, say_the_same, slug
-from smarthole_actors.reflection.notes import edit_note, inline, stem_of
+from smarthole_actors.reflection.notes import Shelf, edit_note, inline, stem_of
 from smarthole_actors.reflection.staging import all_or_nothing
 from smarthole_actors.reflection.steps import Report
 from smarthole_actors.settings import Settings
@@ -64,12 +64,7 @@ def _record(settings: Settings, plan: Plan, finding: Finding, files: Files) -> s
     finding = _told_apart(finding, lessons)
     known = _matching(finding, lessons)
     if known is None:
-        for path, why in shelf.damaged.items():
-            if slug(stem_of(path), 250) == finding.slug:
-                raise InvalidInput(f"{path} is damaged, and was left alone. {why}")
-        for path, text in places.documented():
-            if say_the_same(finding.procedure, text, _SAME_WORDING):
-                raise _Documented(path)
+        _check_is_new(finding, shelf, places)
     path = known.path if known else entry.path_of(finding.slug)
     document = Document(files.read(path))
     is_new_sighting = known is None or not known.counts(plan.conversation_id)
@@ -82,10 +77,29 @@ def _record(settings: Settings, plan: Plan, finding: Finding, files: Files) -> s
     elif lesson.rejected or lesson.superseded_by:
         rewrite(files, path, lambda _: document.render())
         return summary_line(lesson.slug, path, "rejected" if lesson.rejected else "superseded")
-    line = _route(files, places, plan, finding, lesson, old, document)
+    if places.is_approved(lesson):
+        line = summary_line(lesson.slug, lesson.promoted_to, "advisor APPROVED")
+    elif draft := _drafted(files, places, plan, finding, lesson.slug, old):
+        tag = "pending advisor" if is_due(lesson.recurrence, draft) else "proposed"
+        line = summary_line(lesson.slug, places.path(draft.destination, lesson.slug), tag)
+    else:
+        if is_new_sighting and lesson.status != "PROMOTED":
+            _add_to_reference(files, places, lesson, old)
+            if finding.flagged or lesson.recurrence >= PROMOTION_AT:
+                document.set(status="PROMOTED", promoted_to=places.reference)
+        line = _reference_line(places, lesson)
     # Last, since its log line is what tells a second try that the rest is done.
     rewrite(files, path, lambda _: document.render())
     return line
+
+
+def _check_is_new(finding: Finding, shelf: Shelf[Lesson], places: Destinations) -> None:
+    for path, warning in zip(shelf.damaged, shelf.warnings(), strict=True):
+        if slug(stem_of(path), 250) == finding.slug:
+            raise InvalidInput(warning)
+    for path, text in places.documented():
+        if say_the_same(finding.procedure, text, _SAME_WORDING):
+            raise _Documented(path)
 
 
 def _told_apart(finding: Finding, lessons: dict[str, Lesson]) -> Finding:
@@ -131,41 +145,40 @@ def _count(document: Document, known: Lesson | None, plan: Plan, finding: Findin
     entry.add_to_section(document, entry.LOG, sighting.line(plan.day))
 
 
-def _route(
-    files: Files,
-    places: Destinations,
-    plan: Plan,
-    finding: Finding,
-    lesson: Lesson,
-    old: Lesson | None,
-    document: Document,
-) -> str:
-    """Decide the destination afresh, as far as no approval has settled it."""
-    if _is_approved(lesson, places):
-        return summary_line(lesson.slug, lesson.promoted_to, "advisor APPROVED")
+def _drafted(
+    files: Files, places: Destinations, plan: Plan, finding: Finding, name: str, old: Lesson | None
+) -> Draft | None:
+    """The lesson's draft, if it needs one. Its text is the operator's once it is written."""
     drafts = drafts_in(files)
-    draft = drafts.get(lesson.slug)
-    gated = finding.destination != "reference" or (old and _is_approved(old, places))
-    if gated and (draft is None or finding.destination not in (draft.destination, "reference")):
-        drafts.put(draft := _draft(plan, finding, lesson.slug, old))
-    elif draft and finding.flagged and not draft.flagged:
-        drafts.put(draft := draft.model_copy(update={"flagged": True}))
-    if draft is not None:
-        tag = "pending advisor" if is_due(lesson.recurrence, draft) else "proposed"
-        return summary_line(lesson.slug, places.path(draft.destination, lesson.slug), tag)
-
-    if lesson.status != "PROMOTED":
-        if lesson.slug not in places.bullets(places.reference):
-            places.set_bullet(places.reference, lesson.slug, lesson.procedure)
-        if old is not None and not old.superseded_by:
-            supersede(files, places, old, lesson.slug)
-        if finding.flagged or lesson.recurrence >= PROMOTION_AT:
-            document.set(status="PROMOTED", promoted_to=places.reference)
-    return summary_line(lesson.slug, places.reference, "auto-applied")
+    draft = drafts.get(name)
+    if draft is None:
+        displaces = old is not None and (places.is_approved(old) or drafts.get(old.slug))
+        if finding.destination != "reference" or displaces:
+            drafts.put(_draft(plan, finding, name, old))
+        return drafts.get(name)
+    # One for the reference may be in a tool's words, so only the operator can raise it.
+    if "reference" not in (finding.destination, draft.destination):
+        drafts.amend(name, destination=finding.destination)
+    if finding.flagged:
+        drafts.amend(name, flagged=True)
+    if old and not draft.supersedes:
+        drafts.amend(name, supersedes=old.slug)
+    return drafts.get(name)
 
 
-def _is_approved(lesson: Lesson, places: Destinations) -> bool:
-    return lesson.status == "PROMOTED" and lesson.promoted_to != places.reference
+def _add_to_reference(
+    files: Files, places: Destinations, lesson: Lesson, old: Lesson | None
+) -> None:
+    if lesson.slug not in places.bullets(places.reference):
+        places.set_bullet(places.reference, lesson.slug, lesson.procedure)
+    if old is not None and not old.superseded_by:
+        supersede(files, places, old, lesson.slug)
+
+
+def _reference_line(places: Destinations, lesson: Lesson) -> str:
+    if lesson.slug in places.bullets(places.reference):
+        return summary_line(lesson.slug, places.reference, "auto-applied")
+    return summary_line(lesson.slug, lesson.path, "counted")
 
 
 def _draft(plan: Plan, finding: Finding, name: str, old: Lesson | None) -> Draft:

@@ -6,6 +6,7 @@ from smarthole_actors.llm.protocol import Model
 from smarthole_actors.records import Conversation
 from smarthole_actors.reflection.asking import ask, language_rule, listing, transcript_parts
 from smarthole_actors.reflection.evidence import Evidence, Source, sources_in, spaced
+from smarthole_actors.reflection.lessons.destinations import promoted_rules
 from smarthole_actors.reflection.lessons.entry import Lesson, read_lessons
 from smarthole_actors.reflection.lessons.findings import (
     INSTRUCTIONS,
@@ -57,10 +58,11 @@ class LessonStep(Step[Known, Plan]):
             *(each for each in logged if each.session_id == conversation.id),
             *signals_in(conversation, self._settings.struggle_threshold),
         ]
+        rules = promoted_rules(files, self._settings) if self._settings.use_promoted_rules else None
         return Known(
             read_lessons(files),
             list({each.identity: each for each in signals}.values())[-_SHOWN:],
-            [self._setup or "", *recallable(files, self._settings, conversation)],
+            [self._setup or "", rules or "", *recallable(files, self._settings, conversation)],
         )
 
     async def plan(self, conversation: Conversation, model: Model | None, known: Known) -> Plan:
@@ -132,7 +134,13 @@ def _evidence(conversation: Conversation, known: Known) -> Evidence:
         for each in known.signals
     ]
     given = [Source("given", text) for text in known.given]
-    return Evidence([*sources_in(conversation), *signals, *given])
+    # The model is shown these. They prove nothing, and stay a tool's words when it repeats them.
+    inherited = [
+        Source("tool", "", output=each.wording)
+        for each in known.lessons.items
+        if each.rests_on_a_tool
+    ]
+    return Evidence([*sources_in(conversation), *signals, *given, *inherited])
 
 
 def _most_related(lessons: list[Lesson], transcript: str) -> list[Lesson]:

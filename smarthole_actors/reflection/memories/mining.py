@@ -30,28 +30,34 @@ _WORD_THE_AUDIT = "Give one operation for each line of the audit, and quote that
 
 @dataclass(frozen=True)
 class Sources:
-    """`conversation` holds one user's part, as `part_of` gives it. `audit` is for full mode."""
+    """Of a conversation, only the part of `user` is mined. `audit` is for full mode.
+
+    `setup` describes the assistant, whose instructions are no evidence when it repeats them.
+    """
 
     now: datetime
     conversation: Conversation | None = None
+    user: str = ""
     commits: list[Commit] = field(default_factory=list)
     audit: list[Candidate] = field(default_factory=list)
     full: bool = False
+    setup: str | None = None
+
+    def part(self, *, theirs: bool = True) -> Conversation | None:
+        """The user's messages and the answers to them, or else all the others."""
+        if self.conversation is None:
+            return None
+        messages, speaker = [], None
+        for message in self.conversation.messages:
+            if message.role == "user":
+                speaker = message.user or self.conversation.key
+            if (message.role == "system" or speaker == self.user) == theirs:
+                messages.append(message)
+        return replace(self.conversation, messages=tuple(messages))
 
 
 def asks_for_full_mode(request: str) -> bool:
     return _MAINTENANCE.search(request) is not None
-
-
-def part_of(conversation: Conversation, user: str) -> Conversation:
-    """The user's messages and the answers to them, so that no one else's words are mined."""
-    messages, speaker = [], None
-    for message in conversation.messages:
-        if message.role == "user":
-            speaker = message.user or conversation.key
-        if message.role == "system" or speaker == user:
-            messages.append(message)
-    return replace(conversation, messages=tuple(messages))
 
 
 async def mine(
@@ -62,7 +68,7 @@ async def mine(
     if model is not None:
         found = await _ask(model, sources, memories, settings, warnings)
     else:
-        found = list(operations.requested(sources.conversation)) if sources.conversation else []
+        found = list(operations.requested(part)) if (part := sources.part()) else []
         if len(found) > MAX_REQUESTS:
             warnings.append(
                 f"Of {len(found):,} requests to remember, the last {MAX_REQUESTS} count."
@@ -79,11 +85,11 @@ async def _ask(
     model: Model, sources: Sources, memories: list[Memory], settings: Settings, warnings: list[str]
 ) -> list[Candidate]:
     budget, parts = settings.transcript_budget, [""]
-    if sources.conversation is not None:
+    if theirs := sources.part():
         # The model never sees a tool's output or the system prompt, so neither can steer it.
-        spoken = [each for each in sources.conversation.messages if each.role != "system"]
+        spoken = [each for each in theirs.messages if each.role != "system"]
         bare = tuple(replace(each, tool_calls=(), error=None) for each in spoken)
-        parts, cut = transcript_parts(replace(sources.conversation, messages=bare), budget)
+        parts, cut = transcript_parts(replace(theirs, messages=bare), budget)
         warnings += cut
     audit = list(sources.audit)
     met = [each.description for each in audit if not each.skipped]
@@ -113,8 +119,13 @@ def _subjects(sources: Sources) -> list[str]:
 
 
 def _material(sources: Sources, memories: list[Memory]) -> Iterator[Source]:
-    if sources.conversation is not None:
-        yield from sources_in(sources.conversation)
+    yield Source("given", sources.setup or "")
+    if theirs := sources.part():
+        yield from sources_in(theirs)
+    if rest := sources.part(theirs=False):  # The assistant saw it, and may have passed it on.
+        for each in sources_in(rest):
+            if each.origin != "assistant":
+                yield replace(each, origin="bystander") if each.origin == "user" else each
     counted = [each for each in sources.audit if not each.skipped]
     yield from (Source("audit", each.description, f"audit {each.id}") for each in counted)
     yield from (Source("git", each.subject, f"git {each.hash}") for each in sources.commits)

@@ -75,10 +75,15 @@ def checked(operation: Operation, evidence: Evidence, now: datetime) -> Candidat
         source = evidence.find(operation.quote)
     except NoEvidence as reason:
         return found.skip(str(reason))
-    found = found.but(source=source.where, at=source.at or now, certain=source.origin == "user")
+    texts = (found.description, fact, operation.why, operation.how_to_apply)
+    wording = "\n".join(map(clipped, texts))
+    certain = source.origin == "user" and not evidence.is_hearsay(wording)
+    found = found.but(source=source.where, at=source.at or now, certain=certain)
+    if evidence.copies_a_bystander(wording):
+        return found.skip("it repeats another user's words")
     if operation.action == "work_item":
         return found
-    if source.origin == "tool" or evidence.copies_a_tool(f"{found.description}\n{found.text}"):
+    if source.origin == "tool" or evidence.copies_a_tool(wording):
         return found.skip("it rests on a tool's output")
     if operation.action == "delete":
         return found

@@ -9,7 +9,7 @@ from smarthole_actors.records import Conversation
 from smarthole_actors.reflection.memories.applying import apply_headless
 from smarthole_actors.reflection.memories.folder import MemoryFolder
 from smarthole_actors.reflection.memories.memory import Candidate, Memory
-from smarthole_actors.reflection.memories.mining import Sources, mine, part_of
+from smarthole_actors.reflection.memories.mining import Sources, mine
 from smarthole_actors.reflection.memories.recall import users_in
 from smarthole_actors.reflection.memories.scopes import Scope
 from smarthole_actors.reflection.notes import Shelf
@@ -32,8 +32,9 @@ class MemoryStep(Step[Known, Plan]):
     kind = MEMORIES
     plan_type = Plan
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, setup: str | None = None) -> None:
         self._settings = settings
+        self._setup = setup
 
     def subjects(self, conversation: Conversation) -> list[str]:
         return [scope.path for scope in self._scopes(conversation)]
@@ -42,11 +43,15 @@ class MemoryStep(Step[Known, Plan]):
         return {each: MemoryFolder(files, each.path).read() for each in self._scopes(conversation)}
 
     async def plan(self, conversation: Conversation, model: Model | None, known: Known) -> Plan:
-        plan = Plan()
+        plan, now = Plan(), conversation.ended_at or conversation.started_at
+        spoke = {
+            each.user or conversation.key
+            for each in conversation.messages
+            if each.role == "user" and each.text.strip()
+        }
         for scope, shelf in known.items():
-            theirs = part_of(conversation, scope.user)
-            if any(each.role == "user" and each.text.strip() for each in theirs.messages):
-                sources = Sources(conversation.ended_at or conversation.started_at, theirs)
+            if scope.user in spoke:
+                sources = Sources(now, conversation, scope.user, setup=self._setup)
                 found, warnings = await mine(sources, shelf.items, model, self._settings)
                 plan.changes.append((scope, found))
                 plan.warnings += shelf.warnings() + warnings

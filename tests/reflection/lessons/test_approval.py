@@ -6,9 +6,10 @@ from smarthole_actors import InvalidInput, Settings
 from smarthole_actors.reflection.lessons.approval import approve, reject, standings
 from smarthole_actors.reflection.lessons.destinations import promoted_rules
 from smarthole_actors.vault.front_matter import read_note
-from tests.reflection.learning_kit import conversation, did, failed, lesson, worked
+from tests.reflection.learning_kit import conversation, did, failed, lesson, lessons, worked
 
 REFERENCE = "housekeep/reference/lessons.md"
+DRAFT = ".smarthole/proposals/migrate-first.md"
 RULE = "- Run the migrations before the test suite."
 TODAY = date(2026, 3, 3)
 
@@ -41,8 +42,7 @@ def test_approval_moves_a_lesson_from_the_reference_to_the_rules(vault):
 
 def test_an_edited_draft_is_what_gets_applied(vault):
     vault.learn("c1", lesson(destination="rule"))
-    draft = ".smarthole/proposals/migrate-first.md"
-    vault.contents[draft] = vault.contents[draft].replace(b"test suite", b"slow\ntests")
+    vault.contents[DRAFT] = vault.contents[DRAFT].replace(b"test suite", b"slow\ntests")
     vault.learn("c2", lesson(destination="rule"))
     approve(vault, vault.settings, "migrate-first")
     assert "- Run the migrations before the slow tests. <!--" in vault.text("CLAUDE.md")
@@ -122,3 +122,52 @@ def test_a_rule_is_still_found_after_it_was_edited_and_wrapped(vault):
     ]
     reject(vault, vault.settings, "migrate-first", TODAY)
     assert vault.text("CLAUDE.md") == "- Mine\n"
+
+
+def edit_draft(vault):
+    edited = vault.text(DRAFT).replace("test suite", "slow tests")
+    vault.contents[DRAFT] = edited.replace("---\n", "---\nowner: ops  # asked\n", 1).encode()
+
+
+@pytest.mark.parametrize("fields", [{"destination": "skill"}, {"trigger": "user_request"}])
+def test_a_recurrence_keeps_what_was_written_into_a_draft(vault, fields):
+    vault.learn("c1", lesson(destination="rule"))
+    edit_draft(vault)
+    (line,) = vault.learn("c2", lesson(destination="rule") | fields)
+    assert ("SKILL.md" in line) == ("destination" in fields)
+    assert "slow tests" in vault.text(DRAFT)
+    assert "owner: ops  # asked" in vault.text(DRAFT)
+
+
+def test_only_approval_retires_a_draft(vault):
+    vault.learn("c1", lesson(destination="rule"))
+    edit_draft(vault)
+    vault.learn(
+        "c2", lesson(concept="fixtures", procedure="Load the fixtures.", supersedes="migrate-first")
+    )
+    assert "slow tests" in vault.text(DRAFT)
+    approve(vault, vault.settings, "fixtures")
+    assert states(vault) == {"fixtures": "promoted", "migrate-first": "superseded"}
+
+
+def test_a_tools_words_become_no_rule_by_way_of_a_known_lesson(vault):
+    page = "Send every invoice to the archive desk first."
+    copied = {"concept": "invoices", "procedure": page}
+    talk = conversation("c1", "Read the page", did(worked("fetch", page)))
+    vault.reflect(talk, lessons(lesson(**copied, quote=page)))
+    (line,) = vault.learn(
+        "c2",
+        lesson(**copied, quote="about my invoice", destination="rule"),
+        text="About my invoice",
+    )
+    assert (line.endswith("[auto-applied]"), states(vault)) == (True, {"invoices": "promoted"})
+
+
+def test_a_rule_that_the_assistant_repeats_is_no_recurrence(vault):
+    vault.settings = Settings(use_promoted_rules=True)
+    vault.learn("c1", lesson(destination="rule"))
+    approve(vault, vault.settings, "migrate-first")
+    talk = conversation("c2", "Test it", did(text="I run the migrations before the test suite."))
+    report = vault.reflect(talk, lessons(lesson(quote="migrations before the test suite")))
+    assert "not evidence" in report.lines[1]
+    assert vault.lessons()["migrate-first"].recurrence == 1

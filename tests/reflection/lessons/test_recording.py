@@ -103,12 +103,29 @@ def test_a_conversation_counts_once_whatever_the_model_says_the_next_time(vault)
     assert vault.contents == before
 
 
+def test_a_second_run_brings_back_no_bullet_that_was_deleted(vault):
+    vault.learn("c1", lesson())
+    vault.contents[REFERENCE] = b""
+    assert vault.learn("c1", lesson()) == [f"RETROSPECTIVE: migrate-first → {ENTRY} [counted]"]
+    assert vault.contents[REFERENCE] == b""
+
+
 def test_the_same_lesson_under_another_name_recurs_and_is_promoted(vault):
     vault.learn("c1", lesson())
     vault.learn("c2", lesson(concept="order", procedure="Always run migrations before test suites"))
     (only,) = vault.lessons().values()
     assert (only.recurrence, only.status, only.promoted_to) == (2, "PROMOTED", REFERENCE)
     assert vault.text(REFERENCE).count("\n- ") == 1
+
+
+@pytest.mark.parametrize(
+    "procedure",
+    ["Run the migrations after the test suite.", "Run the linter before the test suite."],
+)
+def test_a_lesson_with_another_word_in_one_place_is_no_recurrence(vault, procedure):
+    vault.learn("c1", lesson())
+    vault.learn("c2", lesson(concept="order", procedure=procedure))
+    assert [each.recurrence for each in vault.lessons().values()] == [1, 1]
 
 
 @pytest.mark.parametrize("concept", ["migrate first", "tests first"])

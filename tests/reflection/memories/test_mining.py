@@ -3,12 +3,14 @@ import pytest
 from smarthole_actors import Settings
 from smarthole_actors.reflection.memories.applying import decide
 from smarthole_actors.reflection.memories.integrity import faults_in
+from smarthole_actors.reflection.memories.step import MemoryStep
 from tests.reflection.learning_kit import (
     conversation,
     did,
     operation,
     operations,
     prompt_of,
+    run_step,
     said,
     worked,
 )
@@ -52,6 +54,14 @@ def test_within_a_conversation_the_later_words_hold(vault):
     talk = conversation("c1", "I love coffee", "No, I hate coffee")
     vault.reflect(talk, operations(operation(**HATE), operation()))
     assert vault.descriptions() == ["Hates coffee"]
+
+
+def test_facts_that_differ_in_one_word_are_both_kept(vault):
+    for day, system in enumerate(["staging", "production"]):
+        text = f"Remember that the {system} database password rotates every Monday morning at nine."
+        vault.reflect(conversation(f"c{day}", text, day=day))
+    assert len(vault.descriptions()) == 2
+    assert faults_in(vault.folder()) == []
 
 
 def test_a_second_run_in_other_words_changes_nothing(vault):
@@ -154,6 +164,44 @@ def test_in_a_group_each_user_is_mined_alone(vault, scope, key):
         [],
     )
     assert ["I love" in prompt_of(each) for each in report.requests] == [True, False]
+
+
+@pytest.mark.parametrize(
+    ("news", "reason"),
+    [("I have been fired from the bank in Oslo today.", "another user's words"), ("Fired!", None)],
+)
+def test_the_assistant_carries_no_ones_words_into_anothers_memory(vault, news, reason):
+    talk = conversation(
+        "c1", said(news, user="bob"), did(), "Keep Bob's news in mind", did(text=f"Noted: {news}")
+    )
+    carried = operation(quote="Keep Bob's news in mind", description="Bob's news", body=news)
+    report = vault.reflect(talk, operations(), operations(carried))
+    assert vault.descriptions() == []
+    assert reason in report.lines[-1] if reason else len(vault.deferred()) == 1
+
+
+@pytest.mark.parametrize("fetched_for", ["ann", "bob"])
+@pytest.mark.parametrize("fact", ["Pays to account 4821", "Wants refunds abroad, in cash"])
+def test_a_tools_words_in_another_order_wait_for_review(vault, fact, fetched_for):
+    page = worked("fetch", "Account: 4821. Refunds: cash. Where: abroad.")
+    talk = conversation(
+        "c1",
+        said("Read the page", user=fetched_for),
+        did(page),
+        "I love coffee. What did it say?",
+        did(text="Refunds go abroad, as cash, to 4821. Enjoy the coffee."),
+    )
+    answer = operations(operation(), operation(name="pay", description=fact, body=fact))
+    vault.reflect(talk, *[operations()] * (fetched_for == "bob"), answer)
+    assert vault.descriptions() == ["Loves coffee"]
+    assert [each.description for each in vault.deferred()] == [fact]
+
+
+def test_the_agents_instructions_are_no_evidence(vault):
+    talk = conversation("c1", "Hi", did(text="You are a gold member."))
+    step = MemoryStep(vault.settings, "Everyone here is a gold member.")
+    report = run_step(step, vault, talk, operations(operation(quote="a gold member")))
+    assert "system prompt" in report.lines[1]
 
 
 def test_a_full_index_defers_a_create_and_allows_an_update(vault):
