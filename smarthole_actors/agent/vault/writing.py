@@ -1,6 +1,5 @@
 """Changes notes, inside the vault writer. What a change replaces is kept first."""
 
-import hashlib
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,9 +17,8 @@ from smarthole_actors.agent.vault.notes import (
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.text import counted
 from smarthole_actors.vault.encoding import TextFormat
-from smarthole_actors.vault.files import OWN_FOLDER, Files, make_private_folder, rewrite
-
-VERSIONS_FOLDER = f"{OWN_FOLDER}/versions"
+from smarthole_actors.vault.files import Files, rewrite
+from smarthole_actors.vault.versions import keep_version
 
 # Finder and git leave these in ordinary folders, and they must not pin them down.
 _CLUTTER = (".DS_Store", ".gitkeep")
@@ -102,19 +100,10 @@ class Editor:
             after = TextFormat.of(content).encode(text)
             check_size(len(after), name)
             if before and after != before:
-                self._keep(path, before)
+                keep_version(self.files, self.fence.vault, path, before, self.now.astimezone())
             return after
 
         return len(rewrite(self.files, path, change_bytes) or b"")
-
-    def _keep(self, path: str, content: bytes) -> None:
-        versions = self.fence.vault / VERSIONS_FOLDER
-        if not versions.exists():
-            versions.mkdir(mode=0o700)  # The note may have been for its owner's eyes alone.
-            make_private_folder(versions)
-        when = self.now.astimezone()
-        stamp = f"{when:%Y-%m-%d/%H%M%S}-{hashlib.sha256(content).hexdigest()[:8]}"
-        rewrite(self.files, f"{VERSIONS_FOLDER}/{stamp}/{path}", lambda _: content)
 
 
 def _check_names_a_file(path: str) -> None:

@@ -1,5 +1,6 @@
 """A review with a real model. It proves the wire and the schemas, not the quality of the prose."""
 
+import json
 import os
 import re
 
@@ -7,29 +8,27 @@ import anyio
 import pytest
 
 from smarthole_actors.llm import OpenAIModel
+from tests.llm.brief import Brief
 from tests.reflection.weekly.vaults import HEADINGS, WEEK, Reader, kind_of
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(300)]
 
-# A tiny model rambles and miscopies paths. Any other warning is a fault of ours.
-ITS_OWN_FAULT = re.compile("ran out of tokens|were dropped")
-ANSWER_TOKENS = 150
-# Enough to see that the server holds the model to a schema. Each token costs up to 0.5 s.
-OPENING_TOKENS = 10
+# A tiny model miscopies paths. Any other warning is a fault of ours.
+ITS_OWN_FAULT = re.compile("were dropped")
+
+
+def real_model(client):
+    return Brief(OpenAIModel(client, "local", base_url=os.environ["SMARTHOLE_LIVE_URL"]))
 
 
 def test_a_real_model_completes_a_review(vault):
     vault.workspace("billing", "We chose Postgres as the database.")
     vault.journal("2026-01-13-090000", "I went for a walk before deciding, as usual.")
-    url = os.environ["SMARTHOLE_LIVE_URL"]
-    vault.settings = vault.settings.replace(
-        model="openai:local", base_url=url, max_output_tokens=ANSWER_TOKENS
-    )
-    result = anyio.run(vault.review, backend="trio")
+    result = anyio.run(lambda: vault.review(model=real_model), backend="trio")
 
     assert [each for each in result.warnings if not ITS_OWN_FAULT.search(each)] == []
     assert re.findall("^## (.*)", vault.read(), re.MULTILINE) == HEADINGS
-    assert "needs a model" not in vault.read()
+    assert not re.search("needs a model|partial", vault.read(), re.IGNORECASE)
     assert all((vault.root / path).is_file() for _, path in vault.links())
     assert vault.state()["last_period"] == WEEK
 
@@ -37,8 +36,7 @@ def test_a_real_model_completes_a_review(vault):
 def test_a_real_server_takes_the_schemas_for_grouping(vault):
     class Grouping:
         def __init__(self, client):
-            url = os.environ["SMARTHOLE_LIVE_URL"]
-            self.real = OpenAIModel(client, "local", base_url=url, max_output_tokens=OPENING_TOKENS)
+            self.real = real_model(client)
 
         async def complete(self, request, on_text=None):
             if not kind_of(request.output_schema).endswith("groups"):
@@ -53,6 +51,6 @@ def test_a_real_server_takes_the_schemas_for_grouping(vault):
     result = anyio.run(lambda: vault.review(model=Grouping))
 
     assert [each for each in result.warnings if not ITS_OWN_FAULT.search(each)] == []
-    assert [bool(re.match(r'\s*\{\s*"groups"', each.text)) for each in answers] == [True, True]
+    assert [len(json.loads(each.text)["groups"]) for each in answers] == [1, 1]
     assert result.observations in (1, 2)
     assert all((vault.root / path).is_file() for _, path in vault.links())
