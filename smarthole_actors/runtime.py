@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import sys
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, replace
@@ -15,7 +14,7 @@ from smarthole_actors.actors.supervisor import Supervisor, run_to_the_end, super
 from smarthole_actors.agent import Agent
 from smarthole_actors.conversation.eraser import Eraser
 from smarthole_actors.conversation.inbox import Inbox
-from smarthole_actors.conversation.inputs import checked_name
+from smarthole_actors.conversation.inputs import checked_limit, checked_name
 from smarthole_actors.conversation.services import Services, random_id
 from smarthole_actors.conversation.turn import Responder
 from smarthole_actors.errors import InvalidInput, InvalidSettings
@@ -226,9 +225,7 @@ class Runtime:
     async def history(self, key: str, *, limit: int | None = None) -> list[Conversation]:
         """The key's conversations, or the newest `limit`: oldest first, the open one too."""
         checked_name("key", key)
-        if limit is not None and (type(limit) is not int or limit < 1):
-            raise InvalidInput(f"limit is a whole number of at least 1, not {limit!r:.40}.")
-        limit = limit and min(limit, sys.maxsize)
+        limit = checked_limit(limit)
         await anyio.lowlevel.checkpoint()
         found = await self._journal.read(lambda store: store.conversations(key, limit))
         waiting = self._inbox.waiting(key)

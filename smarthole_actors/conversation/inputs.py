@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 from pydantic_core import to_jsonable_python
 
@@ -26,6 +27,14 @@ def checked_name(what: str, name: object) -> str:
     if not name.isascii() and well_formed(name) != name:
         raise InvalidInput(f"The {what} {name!a:.60} is not valid Unicode. Decode it as UTF-8.")
     return name
+
+
+def checked_limit(limit: object) -> int | None:
+    if limit is None:
+        return None
+    if type(limit) is not int or limit < 1:
+        raise InvalidInput(f"limit is a whole number of at least 1, not {limit!r:.40}.")
+    return min(limit, sys.maxsize)
 
 
 def checked_title(title: object) -> str | None:

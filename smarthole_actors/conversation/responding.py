@@ -2,11 +2,13 @@
 
 import inspect
 import logging
+from contextlib import AbstractContextManager
 from types import CoroutineType
+from typing import Protocol
 
-from smarthole_actors.conversation.mail import Mail
-from smarthole_actors.conversation.services import Services
-from smarthole_actors.conversation.turn import Turn, checked_reply
+from smarthole_actors.conversation.mail import StopReason
+from smarthole_actors.conversation.surroundings import Surroundings
+from smarthole_actors.conversation.turn import Responder, Turn, checked_reply
 from smarthole_actors.errors import InvalidSettings, describe
 from smarthole_actors.events import Outcome, Reply, TurnFailure
 from smarthole_actors.records import ReplyStatus
@@ -16,7 +18,20 @@ logger = logging.getLogger("smarthole_actors.conversation")
 MAX_ATTEMPTS = 3
 
 
-async def call_responder(services: Services, turn: Turn, mail: Mail) -> str | Exception | None:
+class Host(Surroundings, Protocol):
+    running: dict[str, Turn]
+
+    @property
+    def responder(self) -> Responder: ...
+
+
+class Brake(AbstractContextManager[None], Protocol):
+    """Cancels what runs inside it once the turn is stopped."""
+
+    stop_reason: StopReason | None
+
+
+async def call_responder(services: Host, turn: Turn, mail: Brake) -> str | Exception | None:
     """The reply, which is empty for silence; or what went wrong; or `None` if it was stopped.
 
     `mail` is the turn's first message, through which it is stopped.
@@ -45,7 +60,7 @@ async def call_responder(services: Services, turn: Turn, mail: Mail) -> str | Ex
 
 
 def outcome_of(
-    services: Services, turn: Turn, mail: Mail, result: str | Exception | None
+    services: Host, turn: Turn, mail: Brake, result: str | Exception | None
 ) -> tuple[Outcome, Exception | None]:
     """What to record for the `result` of `call_responder`, and the cause if the turn failed."""
     status: ReplyStatus = "complete"

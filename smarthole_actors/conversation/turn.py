@@ -1,15 +1,13 @@
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, cast
+from typing import Any, TypeAlias, cast
 
 from smarthole_actors.conversation.inputs import as_json, as_text, checked_title
+from smarthole_actors.conversation.surroundings import Surroundings
 from smarthole_actors.errors import InvalidInput, describe
 from smarthole_actors.events import Delta, ToolUsed
 from smarthole_actors.llm.protocol import Model
 from smarthole_actors.records import Message, ToolCall
 from smarthole_actors.text import shorten, well_formed
-
-if TYPE_CHECKING:
-    from smarthole_actors.conversation.services import Services
 
 Responder: TypeAlias = Callable[["Turn"], Awaitable[str | None]]
 
@@ -50,7 +48,7 @@ class Turn:
 
     def __init__(
         self,
-        services: "Services",
+        services: Surroundings,
         key: str,
         conversation_id: str,
         transcript: Sequence[Message],

@@ -25,6 +25,30 @@ async def call_deliver(deliver: Deliver, outcome: Outcome) -> None:
         await sending
 
 
+async def try_with_pauses(
+    deliver: Deliver, outcome: Outcome, as_failure: Callable[[BaseException], Exception | None]
+) -> Exception | None:
+    """The last failure, if every attempt fails."""
+
+    async def attempt() -> Exception | None:
+        try:
+            with anyio.move_on_after(ATTEMPT_SECONDS):
+                await call_deliver(deliver, outcome)
+                return None
+        except BaseException as error:
+            if (failure := as_failure(error)) is None:
+                raise
+            return failure
+        return TimeoutError(f"deliver did not return within {ATTEMPT_SECONDS} s")
+
+    failure = await attempt()
+    for pause in PAUSES_SECONDS:
+        if failure is not None:
+            await anyio.sleep(pause)
+            failure = await attempt()
+    return failure
+
+
 class Couriers:
     def __init__(self, supervisor: Supervisor, journal: Journal, deliver: Deliver) -> None:
         self.supervisor = supervisor
@@ -80,7 +104,8 @@ class _Courier(Actor[None, None]):
         scope = couriers.running[job.id] = couriers.supervisor.loop.cancel_scope()
         try:
             with scope:
-                failure = await self._try_with_pauses(outcome)
+                as_failure = couriers.supervisor.loop.as_failure
+                failure = await try_with_pauses(couriers.deliver, outcome, as_failure)
                 if failure is None:
                     await journal.insist(lambda store: store.finish_job(job.id))
                 else:
@@ -89,23 +114,3 @@ class _Courier(Actor[None, None]):
             del couriers.running[job.id]
         await couriers.supervisor.loop.yield_now()
         return True
-
-    async def _try_with_pauses(self, outcome: Outcome) -> Exception | None:
-        failure = await self._try(outcome)
-        for pause in PAUSES_SECONDS:
-            if failure is not None:
-                await anyio.sleep(pause)
-                failure = await self._try(outcome)
-        return failure
-
-    async def _try(self, outcome: Outcome) -> Exception | None:
-        try:
-            with anyio.move_on_after(ATTEMPT_SECONDS):
-                await call_deliver(self._couriers.deliver, outcome)
-                return None
-        except BaseException as error:
-            failure = self._couriers.supervisor.loop.as_failure(error)
-            if failure is None:
-                raise
-            return failure
-        return TimeoutError(f"deliver did not return within {ATTEMPT_SECONDS} s")

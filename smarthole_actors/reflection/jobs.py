@@ -3,7 +3,7 @@
 import logging
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import anyio
 
@@ -24,6 +24,21 @@ logger = logging.getLogger("smarthole_actors.reflection")
 _PAGE = 256
 
 
+class Reflector(NamedTuple):
+    settings: Settings
+    models: Models
+
+    async def reflect(
+        self, conversation: Conversation, reflection: Callable[[ReflectionContext], Awaitable[T]]
+    ) -> T:
+        """Call a reflection with a new client and model, within `reflection_timeout`."""
+        seconds = self.settings.reflection_timeout.total_seconds()
+        with anyio.move_on_after(seconds):
+            async with self.models.isolated() as (client, model):
+                return await reflection(ReflectionContext(conversation, model, client))
+        raise TimeoutError(f"no result within the reflection_timeout of {seconds:g} s")
+
+
 class JobRun(Actor[None, None]):
     """The actor of one job. It lasts as long as one run of it."""
 
@@ -39,12 +54,9 @@ class JobRun(Actor[None, None]):
     async def reflect(
         self, conversation: Conversation, reflection: Callable[[ReflectionContext], Awaitable[T]]
     ) -> T:
-        """Call a reflection with a new client and model, within `reflection_timeout`."""
-        seconds = self._jobs.settings.reflection_timeout.total_seconds()
-        with anyio.move_on_after(seconds):
-            async with self._jobs.models.isolated() as (client, model):
-                return await reflection(ReflectionContext(conversation, model, client))
-        raise TimeoutError(f"no result within the reflection_timeout of {seconds:g} s")
+        return await Reflector(self._jobs.settings, self._jobs.models).reflect(
+            conversation, reflection
+        )
 
     def release_slot(self) -> None:
         if self._has_slot:

@@ -28,7 +28,7 @@ from smarthole_actors.vault.writer import VaultWriter
 
 SWITCH_OF_KIND = {LESSONS: "enable_lessons", MEMORIES: "enable_memories"}
 
-_NEED_A_VAULT = ("enable_struggle_signals", *SWITCH_OF_KIND.values(), "use_promoted_rules")
+NEED_A_VAULT = ("enable_struggle_signals", *SWITCH_OF_KIND.values(), "use_promoted_rules")
 _READING_THREADS = 4
 
 
@@ -44,7 +44,7 @@ class Learning:
         self._threads = anyio.CapacityLimiter(_READING_THREADS)
 
     def check(self, settings: Settings) -> None:
-        if self._writer is None and (on := [n for n in _NEED_A_VAULT if getattr(settings, n)]):
+        if self._writer is None and (on := [n for n in NEED_A_VAULT if getattr(settings, n)]):
             raise InvalidSettings(f"Setting {on[0]} needs a vault: name one, or switch it off.")
 
     def kinds(self, settings: Settings, *, offline: bool, setup: str | None) -> dict[str, Work]:

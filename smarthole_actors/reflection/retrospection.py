@@ -1,5 +1,7 @@
 """The review of one ended conversation: model, journal, vault, and only then the views."""
 
+from dataclasses import dataclass
+
 from smarthole_actors.actors import Supervisor
 from smarthole_actors.errors import InvalidModelOutput
 from smarthole_actors.events import Retrospection
@@ -9,7 +11,7 @@ from smarthole_actors.llm import offline
 from smarthole_actors.llm.protocol import Request, UserMessage
 from smarthole_actors.records import Conversation
 from smarthole_actors.reflection.context import ReflectionContext
-from smarthole_actors.reflection.jobs import JobRun
+from smarthole_actors.reflection.jobs import JobRun, Reflector
 from smarthole_actors.reflection.quoting import quote_block, quote_transcript
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import shorten, well_formed
@@ -40,11 +42,9 @@ class Retrospector:
         setup: str | None,
     ) -> None:
         self._supervisor = supervisor
-        self._settings = settings
         self._journal = journal
         self._writer = writer
-        self._offline = offline
-        self._setup = setup
+        self._reviewer = Reviewer(settings, setup, offline)
 
     async def __call__(self, run: JobRun, conversation: Conversation) -> Retrospection | None:
         job = run.job
@@ -52,7 +52,7 @@ class Retrospector:
         # A job that failed before may be retried by two processes at once.
         maybe_written = draft is not None or job.error is not None
         if draft is None:
-            fresh = await self._review(run, conversation)
+            fresh = await self._reviewer.review(run, conversation)
             draft = await self._journal.insist(lambda store: store.save_draft(job.id, fresh))
             if draft is None:
                 return None
@@ -65,8 +65,15 @@ class Retrospector:
             await written.wait()
         return Retrospection(job.key, conversation.id, self._supervisor.now(), *draft)
 
-    async def _review(self, run: JobRun, conversation: Conversation) -> Draft:
-        if self._offline:
+
+@dataclass(frozen=True)
+class Reviewer:
+    settings: Settings
+    setup: str | None
+    is_offline: bool
+
+    async def review(self, run: JobRun | Reflector, conversation: Conversation) -> Draft:
+        if self.is_offline:
             answer = offline.review(conversation)
         else:
             answer = await run.reflect(conversation, self._ask_model)
@@ -76,11 +83,11 @@ class Retrospector:
         return Draft(conversation.title or title or "Untitled", text)
 
     async def _ask_model(self, context: ReflectionContext) -> str:
-        budget = self._settings.transcript_budget
-        parts = [quote_block("setup", shorten(self._setup, budget // 5))] if self._setup else []
+        budget = self.settings.transcript_budget
+        parts = [quote_block("setup", shorten(self.setup, budget // 5))] if self.setup else []
         parts += [
             quote_transcript(context.conversation, budget),
-            self._settings.retrospection_prompt,
+            self.settings.retrospection_prompt,
         ]
         request = Request([UserMessage("\n\n".join(parts))], system=_SYSTEM)
         completion = await context.model.complete(request)

@@ -14,7 +14,7 @@ from smarthole_actors.journal.journal import Journal
 from smarthole_actors.journal.store import Draft
 from smarthole_actors.llm.protocol import Completion, OnText, Request
 from smarthole_actors.records import Conversation
-from smarthole_actors.reflection.jobs import JobRun
+from smarthole_actors.reflection.jobs import JobRun, Reflector
 from smarthole_actors.reflection.steps import Step
 from smarthole_actors.vault.files import MemoryFiles
 from smarthole_actors.vault.writer import VaultWriter
@@ -55,7 +55,9 @@ class StepJobs:
         self, step: Step[Any, Any], offline: bool, run: JobRun, conversation: Conversation
     ) -> Draft | None:
         known = await self._read(functools.partial(step.gather, self._writer.files, conversation))
-        plan = await step.plan(conversation, None if offline else _Own(run, conversation), known)
+        plan = await step.plan(
+            conversation, None if offline else OwnModel(run, conversation), known
+        )
         if not step.writes(plan):
             step.apply(MemoryFiles(), plan).log()
             return None
@@ -80,10 +82,10 @@ class StepJobs:
 
 
 @dataclass(frozen=True)
-class _Own:
+class OwnModel:
     """Gives each call its own client and `reflection_timeout`, since a large group needs many."""
 
-    run: JobRun
+    run: JobRun | Reflector
     conversation: Conversation
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
