@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from smarthole_actors.cli.grammar import bench, conversations, learning, web, weekly
+from smarthole_actors.cli.grammar import bench, cluster, conversations, learning, web, weekly
 
 app = typer.Typer(
     help="Hold many LLM conversations, and learn from each one that ends.",
@@ -11,7 +11,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for part in (conversations, web, learning, weekly, bench):
+for part in (conversations, web, learning, weekly, cluster, bench):
     app.add_typer(part.commands)
 
 

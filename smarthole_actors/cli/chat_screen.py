@@ -13,6 +13,7 @@ from smarthole_actors.cli.display import (
     tool_line,
     write,
 )
+from smarthole_actors.cluster import Cluster
 from smarthole_actors.errors import ViewLagged
 from smarthole_actors.events import (
     Delta,
@@ -32,12 +33,13 @@ _ENDINGS = {"explicit": "The conversation ended.", "idle": "The conversation wen
 class Screen:
     """A retrospection waits until no reply is half written."""
 
-    def __init__(self, runtime: Runtime, key: str) -> None:
+    def __init__(self, runtime: Runtime | Cluster, key: str) -> None:
         self._runtime = runtime
         self._key = key
         self._outcomes: asyncio.Queue[Outcome] = asyncio.Queue()
         self._held: list[Retrospection] = []
-        self._mid_reply = False
+        self._mid_reply = self._streamed = False
+        self.cursor = ""
 
     async def next_outcome(self) -> Outcome:
         """Wait until one more turn has been shown to its end."""
@@ -50,17 +52,25 @@ class Screen:
             try:
                 async with self._runtime.view(self._key, after=cursor) as view:
                     if cursor is None:
-                        now = self._runtime.statistics()
-                        task_status.started(now.queued_mail + now.running_turns)
+                        task_status.started(self._under_way())
+                    self.cursor = view.cursor
                     async for event in view:
                         self._show(event)
+                        self.cursor = event.cursor
                 return
             except ViewLagged as lagged:
                 cursor = lagged.cursor
             finally:
                 self._end_line()
 
+    def _under_way(self) -> int:
+        if isinstance(self._runtime, Cluster):
+            return 0
+        now = self._runtime.statistics()
+        return now.queued_mail + now.running_turns
+
     def _show(self, event: Event) -> None:
+        self._streamed |= isinstance(event, Delta | ToolUsed)
         match event:
             case Delta() if self._mid_reply:
                 write(event.text)
@@ -82,6 +92,12 @@ class Screen:
             show_retrospection(held.title, held.text)
 
     def _end_turn(self, outcome: Outcome) -> None:
+        if not self._streamed:  # A cluster sends a turn only as a whole.
+            where = outcome.key, outcome.conversation_id, outcome.at
+            for call in outcome.tool_calls:
+                self._show(ToolUsed(*where, call))
+            self._show(Delta(*where, outcome.text))
+        self._streamed = False
         self._end_line()
         if isinstance(outcome, TurnFailure):
             complain(outcome.error)

@@ -28,6 +28,16 @@ def fixed_settings(**flags: object) -> dict[str, str]:
     return {name: given.source for name, given in _over_the_file(flags).items()}
 
 
+def leave_to_workers(flags: dict[str, object]) -> None:
+    """With `--cluster`, a flag is refused. A variable may be meant for a worker beside us."""
+    for source in fixed_settings(**flags).values():
+        if not source.startswith(_PREFIX):
+            raise InvalidSettings(
+                f"With --cluster, {source} is the workers' to set: pass it there."
+            )
+        complain(f"{source} has no effect with --cluster: the workers' settings count.", "yellow")
+
+
 def required_vault(settings: Settings) -> Path:
     if settings.vault is None:
         raise InvalidSettings("Name a vault folder with --vault or SMARTHOLE_VAULT.")

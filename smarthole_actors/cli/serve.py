@@ -6,7 +6,7 @@ import os
 import secrets
 import socket
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from importlib.util import find_spec
 from typing import Any
 from urllib.parse import quote
@@ -15,36 +15,44 @@ import anyio
 
 from smarthole_actors.actors.supervisor import open_nursery
 from smarthole_actors.cli.assistant import assistant
-from smarthole_actors.cli.config import fixed_settings, load_settings
+from smarthole_actors.cli.config import fixed_settings, leave_to_workers, load_settings
 from smarthole_actors.cli.display import complain, say
 from smarthole_actors.cli.running import until_terminated
 from smarthole_actors.cli.status import Status
+from smarthole_actors.cluster import Cluster, connect
 from smarthole_actors.errors import InvalidSettings
-from smarthole_actors.runtime import Blueprint, assemble
+from smarthole_actors.runtime import Blueprint, Runtime, assemble
 from smarthole_actors.settings import Settings
 from smarthole_actors.storage import open_storage
 
 TOKEN_VARIABLE = "SMARTHOLE_TOKEN"
 
 
-async def serve(flags: dict[str, object], host: str, port: int, names: Sequence[str]) -> Status:
+async def serve(
+    flags: dict[str, object], host: str, port: int, names: Sequence[str], cluster: str | None
+) -> Status:
     if not all(map(find_spec, ("anycorn", "starlette", "tomlkit"))):
         raise InvalidSettings('serve needs the extra "web". In the checkout: pip install ".[web]"')
     from smarthole_actors.web import ChatApp
 
-    settings = load_settings(None, **flags)
+    opening: AbstractAsyncContextManager[Runtime | Cluster]
+    if cluster is None:
+        settings = load_settings(None, **flags)
+        storage = functools.partial(open_storage, owner="serve")
+        opening = assemble(Blueprint(settings, assistant(settings), storage=storage))
+    else:
+        leave_to_workers(flags)
+        settings, opening = None, connect(cluster)
     given = os.environ.get(TOKEN_VARIABLE, "").strip()
     token = given or secrets.token_urlsafe(24)
     app = ChatApp(
         token=token, hosts=[host, *names], fixed=fixed_settings(**flags), needs_model=True
     )
-    storage = functools.partial(open_storage, owner="serve")
-    blueprint = Blueprint(settings, assistant(settings), storage=storage)
     # The server is outermost: a busy port is found before any waiting mail is taken up, and
     # whoever waits for a reply gets it while the runtime drains.
     async with (
         _serving(app, host, port) as address,
-        assemble(blueprint) as runtime,
+        opening as runtime,
         app.attach(runtime),
     ):
         with until_terminated():
@@ -57,7 +65,7 @@ async def serve(flags: dict[str, object], host: str, port: int, names: Sequence[
 async def _serving(app: Any, host: str, port: int) -> AsyncIterator[tuple[str, int]]:
     import anycorn
 
-    listener = _listen(host, port)
+    listener = listen(host, port)
     address = listener.getsockname()[:2]
     config = anycorn.Config.from_mapping(
         bind=[f"fd://{listener.detach()}"],
@@ -72,18 +80,21 @@ async def _serving(app: Any, host: str, port: int) -> AsyncIterator[tuple[str, i
         done.set()
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, *, shared: bool = False) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        return socket.create_server((host.strip("[]"), port), family=family)
+        listener = socket.create_server((host.strip("[]"), port), family=family, reuse_port=shared)
     except OSError as error:
         reason = str(error.strerror).partition(" (while")[0]
         raise InvalidSettings(
             f"Cannot listen on {host}, port {port}: {reason}. Choose another --port or --host."
         ) from error
+    # Connections inherit it. asyncio leaves it off for such a socket, which delays small writes.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
 
 
-def _announce(host: str, port: int, token: str | None, settings: Settings) -> None:
+def _announce(host: str, port: int, token: str | None, settings: Settings | None) -> None:
     address = ipaddress.ip_address(host)
     if address.is_unspecified:
         host = "::1" if address.version == 6 else "127.0.0.1"
@@ -92,9 +103,9 @@ def _announce(host: str, port: int, token: str | None, settings: Settings) -> No
         say(f"Open {link} and enter the token from {TOKEN_VARIABLE}.", "bold")
     else:  # Behind a "#", the token is never sent as part of an address, nor logged.
         say(f"Open {link}#token={quote(token)}", "bold")
-    if settings.vault is None:
+    if settings and settings.vault is None:
         say("Nothing is saved. Name a folder with --vault to keep it.", "dim")
-    if settings.model == "offline":
+    if settings and settings.model == "offline":
         say("No model is set. Choose one on the settings page, or with --model.", "dim")
     if not address.is_loopback:
         complain(

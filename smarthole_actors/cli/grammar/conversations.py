@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from smarthole_actors.cli.config import load_settings
+from smarthole_actors.cli.grammar.cluster import Cluster
 from smarthole_actors.cli.grammar.options import AsJson, BaseUrl, Model, Vault
 from smarthole_actors.cli.running import run_command
 
@@ -61,15 +62,27 @@ def chat(
         str | None,
         typer.Option(metavar="TIME", help="The silence that ends a conversation: 90s, 30m."),
     ] = None,
+    cluster: Cluster = None,
+    key: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --cluster, the chat to join.")
+    ] = None,
 ) -> None:
-    """Talk to the built-in agent."""
+    """Talk to the built-in agent, or to a cluster's responder."""
     from smarthole_actors.cli.chat import chat
+    from smarthole_actors.cli.chat_cluster import chat_with_cluster
 
-    flags = {"enable_conversation_retrospection": retrospection, "idle_timeout": idle_timeout}
-    run_command(
-        lambda: chat(load_settings(None, vault=vault, model=model, base_url=base_url, **flags)),
-        log_jobs=True,
-    )
+    flags: dict[str, object] = {
+        "vault": vault,
+        "model": model,
+        "base_url": base_url,
+        "enable_conversation_retrospection": retrospection,
+        "idle_timeout": idle_timeout,
+    }
+    if cluster is not None:
+        run_command(lambda: chat_with_cluster(cluster, key, flags))
+    if key is not None:
+        raise typer.BadParameter("it needs --cluster.", param_hint="--key")
+    run_command(lambda: chat(load_settings(None, **flags)), log_jobs=True)
 
 
 @commands.command()

@@ -2,6 +2,7 @@ from typing import Annotated
 
 import typer
 
+from smarthole_actors.cli.grammar.cluster import Cluster
 from smarthole_actors.cli.grammar.options import BaseUrl, Model, Vault
 from smarthole_actors.cli.running import run_command
 
@@ -30,6 +31,7 @@ def serve(
     idle_timeout: Annotated[
         str | None, typer.Option(metavar="TIME", help="Fix the idle timeout: 90s, 30m.")
     ] = None,
+    cluster: Cluster = None,
 ) -> None:
     """Serve the chat view, its settings page and the HTTP API."""
     from smarthole_actors.cli.serve import serve
@@ -41,4 +43,4 @@ def serve(
         "enable_conversation_retrospection": retrospection,
         "idle_timeout": idle_timeout,
     }
-    run_command(lambda: serve(flags, host, port, allow_host or []), log_jobs=True)
+    run_command(lambda: serve(flags, host, port, allow_host or [], cluster), log_jobs=True)

@@ -1,0 +1,125 @@
+"""The virtual object of one key. Restate runs its exclusive handlers one at a time, in order."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+import restate
+
+from smarthole_actors.cluster.answering import Answer, Answerer
+from smarthole_actors.cluster.driver import Driver, Timer
+from smarthole_actors.cluster.durable import MARGIN, counted_step, moment, virtual_object
+from smarthole_actors.cluster.equipment import Equipment
+from smarthole_actors.cluster.ledger import HEAD, Ledger, Running
+from smarthole_actors.cluster.wire import (
+    CHAT,
+    Cancelled,
+    EndRequest,
+    Excerpt,
+    Letter,
+    Nothing,
+    Reading,
+    Settled,
+    Stored,
+)
+from smarthole_actors.conversation.services import random_id
+from smarthole_actors.events import Reply
+from smarthole_actors.journal.codec import load_event, load_message
+
+# Long enough for a caller who lost the answer to ask again.
+_ANSWER_KEPT = timedelta(minutes=10)
+
+
+class Chat:
+    def __init__(self, equipment: Equipment) -> None:
+        self._equipment = equipment
+
+    def service(self) -> restate.VirtualObject:
+        settings = self._equipment.settings
+        chat = virtual_object(CHAT, state_preload=[HEAD], idempotency_retention=_ANSWER_KEPT)
+        chat.handler(
+            inactivity_timeout=settings.turn_timeout + MARGIN,
+            abort_timeout=MARGIN,
+            idempotency_retention=settings.dedupe_window,
+        )(self.turn)
+        for public in (self.end, self.watch):
+            chat.handler()(public)
+        for private in (self.expire, self.settle):
+            chat.handler(ingress_private=True)(private)
+        chat.handler(kind="shared")(self.read)
+        chat.handler(kind="shared")(self.cancel)
+        return chat
+
+    async def turn(self, ctx: restate.ObjectContext, letter: Letter) -> Stored:
+        ledger, run_id = await Ledger.open(ctx), random_id()
+        began = await moment(ctx, self._equipment.policy, run_id)
+        driver = Driver(ctx, ledger, began)
+
+        message = load_message(letter.message)
+        message = replace(message, at=min(message.at, began.now))  # The caller's clock may be fast.
+        stop_id, stop = ctx.awakeable(type_hint=Nothing)
+        running = Running(
+            invocation=ctx.request().id,
+            stop=stop_id,
+            message_id=message.id,
+            user=message.user or letter.key,
+        )
+        conversation_id = driver.begin(letter.key, message, running)
+        await driver.keep()
+
+        events = await ledger.open_conversation()
+        answerer = Answerer(self._equipment, letter.key, conversation_id, events, stop)
+        recorded = await counted_step(
+            ctx,
+            "respond",
+            answerer.answer,
+            run_id=run_id,
+            claimed_by=began.run_id,
+            meanwhile=answerer.listen_for_stop,
+        )
+        answer = Answer.model_validate_json(recorded)
+        stored = driver.finish(answer.outcome(), ends=answer.ends, title=answer.title)
+        await driver.keep()
+        return stored
+
+    async def end(self, ctx: restate.ObjectContext, request: EndRequest) -> Nothing:
+        _, driver = await self._open(ctx)
+        driver.end(request.requested_at, request.title)
+        await driver.keep()
+        return Nothing()
+
+    async def expire(self, ctx: restate.ObjectContext, timer: Timer) -> None:
+        _, driver = await self._open(ctx)
+        driver.expire(timer)
+        await driver.keep()
+
+    async def settle(self, ctx: restate.ObjectContext, settled: Settled) -> None:
+        """A reflection is over, well or not."""
+        ledger, driver = await self._open(ctx)
+        ledger.head.owed.pop(settled.name, None)
+        if settled.event is not None:
+            ledger.append(load_event(0, settled.event))
+        await driver.keep()
+
+    async def watch(self, ctx: restate.ObjectContext, _: Nothing) -> None:
+        """Ring the bell from now on. A key that no view has ever opened saves those calls."""
+        ledger = await Ledger.open(ctx)
+        ledger.head.watched = True
+        ledger.save(ctx)
+
+    async def read(self, ctx: restate.ObjectSharedContext, reading: Reading) -> Excerpt:
+        return await (await Ledger.open(ctx)).read(reading)
+
+    async def cancel(self, ctx: restate.ObjectSharedContext, _: Nothing) -> Cancelled:
+        running = (await Ledger.open(ctx)).head.running
+        if running is None:
+            return Cancelled(stopped=False)
+        ctx.resolve_awakeable(running.stop, {})
+        try:
+            outcome = (await ctx.attach_invocation(running.invocation, type_hint=Stored)).event()
+        except restate.TerminalError:
+            return Cancelled(stopped=False)
+        return Cancelled(stopped=isinstance(outcome, Reply) and outcome.status == "cancelled")
+
+    async def _open(self, ctx: restate.ObjectContext) -> tuple[Ledger, Driver]:
+        ledger = await Ledger.open(ctx)
+        return ledger, Driver(ctx, ledger, await moment(ctx, self._equipment.policy))

@@ -1,0 +1,32 @@
+"""Reads a key's events back, and folds them into conversations."""
+
+from dataclasses import replace
+
+from smarthole_actors.cluster.ingress import Ingress
+from smarthole_actors.cluster.wire import CHAT, Excerpt, Reading, Target, address_of
+from smarthole_actors.events import Ended, MessageAdded, StoredEvent
+from smarthole_actors.journal.transcript import conversation_of
+from smarthole_actors.records import Conversation
+
+
+async def read(ingress: Ingress, key: str, reading: Reading) -> Excerpt:
+    return await ingress.call(Target(CHAT, address_of(key), "read"), reading, Excerpt)
+
+
+async def conversations(ingress: Ingress, key: str, reading: Reading) -> list[Conversation]:
+    found: dict[str, list[StoredEvent]] = {}
+    while True:
+        excerpt = await read(ingress, key, reading)
+        for stored in excerpt.events:
+            event = stored.event()
+            if isinstance(event, MessageAdded):
+                found.setdefault(event.conversation_id, [])
+            events = found.get(event.conversation_id)
+            # A review may outlast its conversation, and one that was run again comes twice.
+            if events is not None and (event.type != "retrospection" or type(events[-1]) is Ended):
+                events.append(event)
+        if not excerpt.more:
+            break
+        reading = Reading(after=excerpt.read_to, until=reading.until)
+    folded = [conversation_of(events) for events in found.values()]
+    return [each if each.ended_at else replace(each, idle_at=excerpt.idle_at) for each in folded]

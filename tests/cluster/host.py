@@ -1,0 +1,167 @@
+"""A host's code, the same in one process and on a worker. It notes what it does in a folder."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import anyio
+
+from smarthole_actors.agent.recall import get_conversation
+from smarthole_actors.cluster import connect
+from smarthole_actors.llm import Completion
+from smarthole_actors.reflection.lessons.step import LessonStep
+from smarthole_actors.vault.retrospections import RetrospectionFile
+
+CORRECTION = "No, always use metric units when you give me a recipe"
+
+
+def folder():
+    return Path(os.environ["HOST_FOLDER"])
+
+
+def note(what, key, **details):
+    line = {"what": what, "key": key, "pid": os.getpid(), "at": time.time(), **details}
+    with (folder() / "notes.jsonl").open("a") as file:
+        file.write(json.dumps(line) + "\n")
+
+
+def notes(what, key=None):
+    file = folder() / "notes.jsonl"
+    lines = map(json.loads, file.read_text().split("\n")[:-1] if file.exists() else ())
+    return [each for each in lines if each["what"] == what and key in (None, each["key"])]
+
+
+async def until(condition):
+    with anyio.fail_after(60):
+        while not (found := condition()):  # noqa: ASYNC110 (another process makes it true)
+            await anyio.sleep(0.05)
+    return found
+
+
+def release(key):
+    note("released", key)
+
+
+async def respond(turn):
+    note("turn", turn.key, text=turn.text[:40], attempt=turn.attempt)
+    try:
+        return await _obey(turn, *turn.text.split(" ", 1))
+    finally:
+        note("turn over", turn.key)
+
+
+async def _obey(turn, command, rest=""):  # noqa: C901
+    match command:
+        case "hold":
+            await turn.emit("so far")
+            await until(lambda: notes("released", turn.key))
+        case "sleep":
+            await anyio.sleep(float(rest))
+        case "fail":
+            turn.end_conversation()
+            raise ValueError("no milk")
+        case "bye":
+            turn.end_conversation(title=rest or None)
+        case "silence":
+            return None
+        case "stream":
+            await turn.emit("one ")
+            turn.record_tool_call("look", {"for": "milk"}, result="found")
+            await turn.emit("two")
+            return None
+        case "struggle":
+            for _ in range(3):
+                turn.record_tool_call("bash", {"command": "make all"}, error="make: no rule")
+        case "show":
+            said = [[each.role, each.text] for each in turn.history]
+            return json.dumps([turn.key, turn.user, turn.message_id, turn.messages[0].data, said])
+        case "recall":
+            return json.dumps(await get_conversation(turn, rest))
+        case "context":
+            return json.dumps(turn.context)
+        case "own":
+            call, url = rest.split()
+            async with connect(url) as cluster:
+                await (cluster.end(turn.key) if call == "end" else cluster.ask(turn.key, "hi"))
+        case "long":
+            return "é" * int(rest)
+    return f"{len(turn.history)} {turn.text[:40]}"
+
+
+async def deliver(outcome):
+    note("delivered", outcome.key, text=outcome.text[:40])
+
+
+async def tally(context):
+    conversation = context.conversation
+    note("tally", conversation.key, messages=len(conversation.messages))
+    if conversation.messages[0].text == "slow tally":
+        await anyio.sleep(0.3)
+    note("tally over", conversation.key)
+
+
+class Model:
+    """Reviews. A transcript can ask it to wait or to fail until its key is released."""
+
+    def __init__(self, client):
+        pass
+
+    async def complete(self, request, on_text=None):
+        prompt = str(request.messages)
+        if request.output_schema is not None:
+            return Completion(json.dumps(_learned(request)))
+        key = prompt.partition("review:")[2].partition(":")[0]
+        note("review", key)
+        if ":wait" in prompt:
+            await until(lambda: notes("released", key))
+        if ":fail" in prompt and not notes("released", key):
+            raise ValueError("the model is down")
+        return Completion("Title: Milk\n\nAsk which shop.")
+
+
+def _learned(request):
+    quote = CORRECTION.removeprefix("No, ")
+    if "invalidated_by" in str(request.output_schema):
+        lesson = {
+            "quote": quote,
+            "trigger": "coordination_rule",
+            "concept": "metric units",
+            "kind": "mistake",
+            "procedure": "Give recipes in metric units.",
+            "why": "The user has no cups.",
+            "invalidated_by": "The user asks for cups.",
+            "wording": "principle",
+            "destination": "reference",
+            "supersedes": None,
+        }
+        return {"lessons": [lesson]}
+    memory = {
+        "quote": quote,
+        "action": "create",
+        "name": "units",
+        "type": "feedback",
+        "description": "Wants metric units",
+        "body": "",
+        "why": "They corrected a recipe.",
+        "how_to_apply": "Convert amounts.",
+    }
+    return {"operations": [memory]}
+
+
+def _stall_after(write):
+    """Lets a test kill a worker that has written, but has not told Restate so."""
+
+    def stalling(*arguments):
+        result = write(*arguments)
+        if len(notes("stall", write.__name__)) > len(notes("stalled", write.__name__)):
+            note("stalled", write.__name__)
+            time.sleep(60)
+        return result
+
+    return stalling
+
+
+if "HOST_CAN_STALL" in os.environ:
+    RetrospectionFile.prepend = _stall_after(RetrospectionFile.prepend)
+    LessonStep.apply = _stall_after(LessonStep.apply)
