@@ -89,7 +89,7 @@ class Equipment:
         steps: list[tuple[bool, Step[Any, Any]]] = [
             (settings.enable_struggle_signals, SignalStep(settings)),
             (settings.enable_lessons, LessonStep(settings, setup)),
-            (settings.enable_memories, MemoryStep(settings)),
+            (settings.enable_memories, MemoryStep(settings, setup)),
         ]
         self.steps = {step.kind: step for switched_on, step in steps if switched_on}
         self.reviewer = Reviewer(settings, setup, not models.configured)
