@@ -5,7 +5,7 @@ def brief(schema):
     """Exactly one item, of short texts: a tiny model gives none, or rambles for minutes."""
     if not isinstance(schema, dict):
         return schema
-    limits = {"array": {"minItems": 1, "maxItems": 1}, "string": {"maxLength": 30}}
+    limits = {"array": {"minItems": 1, "maxItems": 1}, "string": {"maxLength": 8}}
     inner = {
         name: [brief(each) for each in value] if name == "anyOf" else brief(value)
         for name, value in schema.items()
@@ -14,10 +14,11 @@ def brief(schema):
 
 
 class Brief:
+    """Time goes by the token, and a tiny model heeds the schema but not the instructions."""
+
     def __init__(self, model):
         self._model = model
 
     async def complete(self, request, on_text=None):
-        return await self._model.complete(
-            replace(request, output_schema=brief(request.output_schema))
-        )
+        task, schema = request.system.partition(". ")[0], brief(request.output_schema)
+        return await self._model.complete(replace(request, system=task, output_schema=schema))

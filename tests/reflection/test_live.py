@@ -1,7 +1,6 @@
 """A real model's answers pass the schemas. That proves the wire, not what it proposes."""
 
 import os
-from dataclasses import replace
 
 import anyio
 import pytest
@@ -12,34 +11,12 @@ from smarthole_actors.llm.providers import model_factory
 from smarthole_actors.reflection.lessons.step import LessonStep
 from smarthole_actors.reflection.memories.step import MemoryStep
 from smarthole_actors.vault.files import MemoryFiles
+from tests.llm.brief import Brief
 from tests.reflection.learning_kit import conversation, did
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(300)]
 
 TALK = conversation("c1", "How far?", did(text="3 miles."), "No. Remember: always use kilometres.")
-
-
-def brief(schema):
-    """Exactly one item, of short texts: a tiny model gives none, or rambles for minutes."""
-    if not isinstance(schema, dict):
-        return schema
-    limits = {"array": {"minItems": 1, "maxItems": 1}, "string": {"maxLength": 8}}
-    inner = {
-        name: [brief(each) for each in value] if name == "anyOf" else brief(value)
-        for name, value in schema.items()
-    }
-    return inner if "enum" in schema else inner | limits.get(str(schema.get("type")), {})
-
-
-class Brief:
-    """Time goes by the token, and a tiny model heeds the schema but not the instructions."""
-
-    def __init__(self, model):
-        self._model = model
-
-    async def complete(self, request, on_text=None):
-        task, schema = request.system.partition(". ")[0], brief(request.output_schema)
-        return await self._model.complete(replace(request, system=task, output_schema=schema))
 
 
 @pytest.mark.parametrize("kind", [LessonStep, MemoryStep])
