@@ -6,7 +6,7 @@ from typing import Any
 from smarthole_actors.errors import InvalidSettings
 from smarthole_actors.settings import Settings
 
-# The rest name what is already open or has its size, or say where the API key is sent.
+# These name what is already open or counting, or say where the API key is sent.
 FIXED_AT_START = frozenset(
     {
         "api_key",
@@ -18,6 +18,7 @@ FIXED_AT_START = frozenset(
         "retention_age",
         "retention_count",
         "state_dir",
+        "turn_timeout",
         "vault",
     }
 )

@@ -1,23 +1,22 @@
 """`open_runtime`: the one place where the parts are wired together."""
 
 import functools
-import inspect
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import anyio
 
-from smarthole_actors.actors.clock import Clock
 from smarthole_actors.actors.supervisor import Supervisor, run_to_the_end, supervise
 from smarthole_actors.agent import Agent
+from smarthole_actors.blueprint import Blueprint
 from smarthole_actors.conversation.eraser import Eraser
 from smarthole_actors.conversation.inbox import Inbox
 from smarthole_actors.conversation.inputs import checked_limit, checked_name
-from smarthole_actors.conversation.services import Services, random_id
+from smarthole_actors.conversation.services import Services
 from smarthole_actors.conversation.turn import Responder
-from smarthole_actors.errors import InvalidInput, InvalidSettings
+from smarthole_actors.errors import InvalidInput
 from smarthole_actors.events import Ended, Reply, TurnOutcome
 from smarthole_actors.journal.journal import Journal
 from smarthole_actors.journal.store import DELIVERY, News
@@ -31,59 +30,15 @@ from smarthole_actors.reflection.context import Reflection
 from smarthole_actors.reflection.courier import Couriers, Deliver
 from smarthole_actors.reflection.forgetting import Forgetter
 from smarthole_actors.reflection.jobs import JobSupervisor, Work, as_work
-from smarthole_actors.reflection.learning import SWITCH_OF_KIND, Learning
+from smarthole_actors.reflection.learning import Learning
 from smarthole_actors.reflection.retrospection import RETROSPECTION, Retrospector
 from smarthole_actors.settings import Settings
-from smarthole_actors.storage import Storage, open_storage
+from smarthole_actors.storage import Storage
 from smarthole_actors.vault.writer import VaultWriter
 from smarthole_actors.views.registry import ViewRegistry
 from smarthole_actors.views.view import View
 
 _EVENTS_PER_PAGE = 256
-
-
-@dataclass(frozen=True)
-class Blueprint:
-    """What a runtime is built from. Only the commands and the test kit set the second half."""
-
-    settings: Settings
-    responder: Responder | None = None
-    model: ModelFactory | None = None
-    reflections: tuple[Reflection, ...] = ()
-    deliver: Deliver | None = None
-
-    storage: Callable[[Settings], Storage] = open_storage
-    clock: Clock | None = None
-    new_conversation_id: Callable[[str], str] = random_id
-    setup: str | None = None
-    visiting: bool = False
-    """Beside a live runtime: take up nothing that was left, and run only the jobs handed over."""
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.settings, Settings):
-            raise InvalidSettings("The first argument is a Settings: open_runtime(Settings(...)).")
-        if self.model is not None and not callable(self.model):
-            raise InvalidSettings("model= takes a factory, such as lambda client: MyModel(client).")
-        for function in (self.responder, self.deliver, *self.reflections):
-            if function is not None and (
-                not callable(function) or inspect.isasyncgenfunction(function)
-            ):
-                raise InvalidSettings(f"{function!r} must be an async function that returns.")
-        names = [getattr(reflection, "__name__", "<lambda>") for reflection in self.reflections]
-        for name in names:
-            if (
-                name in ("<lambda>", RETROSPECTION, DELIVERY, *SWITCH_OF_KIND)
-                or names.count(name) > 1
-            ):
-                raise InvalidSettings(
-                    f"A reflection cannot be named {name}: its jobs are stored under its name, "
-                    "so write it with 'async def' and give it a name of its own."
-                )
-
-    def describe_setup(self) -> str | None:
-        """What a retrospection is told about the assistant, if that is known."""
-        responder = self.responder or Agent()
-        return self.setup or (str(responder) if isinstance(responder, Agent) else None)
 
 
 class Runtime:

@@ -13,6 +13,7 @@ PAGES = {
     "smarthole_actors": "reference.md",
     "smarthole_actors.actors": "actors.md",
     "smarthole_actors.agent": "agent.md",
+    "smarthole_actors.cluster": "scaling.md",
     "smarthole_actors.llm": "models.md",
     "smarthole_actors.reflection.flow": "learning.md",
     "smarthole_actors.reflection.weekly": "weekly.md",

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from contextlib import nullcontext
 
 from smarthole_actors.actors.supervisor import open_nursery
+from smarthole_actors.blueprint import Blueprint
 from smarthole_actors.cli.assistant import assistant
 from smarthole_actors.cli.chat_screen import Screen
 from smarthole_actors.cli.display import complain, say
@@ -14,7 +15,7 @@ from smarthole_actors.cli.running import on_signal, until_terminated
 from smarthole_actors.cli.status import Status
 from smarthole_actors.cluster import Cluster
 from smarthole_actors.errors import InvalidInput, InvalidSettings
-from smarthole_actors.runtime import Blueprint, Runtime, assemble
+from smarthole_actors.runtime import Runtime, assemble
 from smarthole_actors.settings import Settings
 from smarthole_actors.storage import open_storage
 

@@ -5,6 +5,7 @@ import functools
 import anyio
 
 from smarthole_actors.actors.supervisor import open_nursery
+from smarthole_actors.blueprint import Blueprint
 from smarthole_actors.cli.config import required_vault
 from smarthole_actors.cli.demo_script import SCRIPT, recording_of
 from smarthole_actors.cli.display import say, show_line, show_retrospection, tool_line
@@ -14,7 +15,7 @@ from smarthole_actors.cli.running import until_terminated
 from smarthole_actors.cli.status import Status
 from smarthole_actors.conversation.services import random_id
 from smarthole_actors.events import Ended, Event, MessageAdded, Reply, Retrospection, ToolUsed
-from smarthole_actors.runtime import Blueprint, Runtime, assemble
+from smarthole_actors.runtime import Runtime, assemble
 from smarthole_actors.settings import Settings
 from smarthole_actors.storage import open_storage
 from smarthole_actors.vault.retrospections import PATH

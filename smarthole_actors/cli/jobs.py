@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 from collections.abc import Sequence
 
+from smarthole_actors.blueprint import Blueprint
 from smarthole_actors.cli.config import required_vault
 from smarthole_actors.cli.display import complain, out, print_json, print_rows, say
 from smarthole_actors.cli.running import until_terminated
@@ -14,7 +15,7 @@ from smarthole_actors.journal.state import visit_store
 from smarthole_actors.records import Job
 from smarthole_actors.reflection.learning import SWITCH_OF_KIND
 from smarthole_actors.reflection.retrospection import RETROSPECTION
-from smarthole_actors.runtime import Blueprint, assemble
+from smarthole_actors.runtime import assemble
 from smarthole_actors.settings import Settings
 from smarthole_actors.storage import Storage, state_folder
 from smarthole_actors.text import counted, one_line

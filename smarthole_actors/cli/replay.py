@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from smarthole_actors.actors.supervisor import open_nursery
+from smarthole_actors.blueprint import Blueprint
 from smarthole_actors.cli.config import required_vault
 from smarthole_actors.cli.display import complain
 from smarthole_actors.cli.feeding import Feed
@@ -16,7 +17,7 @@ from smarthole_actors.cli.running import until_terminated
 from smarthole_actors.cli.status import Status
 from smarthole_actors.cli.visiting import visit
 from smarthole_actors.errors import InvalidInput, TurnFailed
-from smarthole_actors.runtime import Blueprint, Runtime, assemble
+from smarthole_actors.runtime import Runtime, assemble
 from smarthole_actors.settings import LONGEST_DURATION, Settings
 from smarthole_actors.storage import open_storage
 from smarthole_actors.vault.files import Folder

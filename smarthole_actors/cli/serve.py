@@ -14,6 +14,7 @@ from urllib.parse import quote
 import anyio
 
 from smarthole_actors.actors.supervisor import open_nursery
+from smarthole_actors.blueprint import Blueprint
 from smarthole_actors.cli.assistant import assistant
 from smarthole_actors.cli.config import fixed_settings, leave_to_workers, load_settings
 from smarthole_actors.cli.display import complain, say
@@ -21,7 +22,7 @@ from smarthole_actors.cli.running import until_terminated
 from smarthole_actors.cli.status import Status
 from smarthole_actors.cluster import Cluster, connect
 from smarthole_actors.errors import InvalidSettings
-from smarthole_actors.runtime import Blueprint, Runtime, assemble
+from smarthole_actors.runtime import Runtime, assemble
 from smarthole_actors.settings import Settings
 from smarthole_actors.storage import open_storage
 

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import anyio
 
+from smarthole_actors.blueprint import Blueprint
 from smarthole_actors.cli.assistant import assistant
 from smarthole_actors.cli.display import say
 from smarthole_actors.cli.running import until_terminated
 from smarthole_actors.cli.serve import listen
 from smarthole_actors.cli.status import Status
 from smarthole_actors.errors import InvalidSettings, describe
-from smarthole_actors.runtime import Blueprint
 from smarthole_actors.settings import Settings
 
 

@@ -7,6 +7,7 @@ import anyio
 
 from smarthole_actors.actors import Supervisor
 from smarthole_actors.agent import Agent
+from smarthole_actors.blueprint import Blueprint
 from smarthole_actors.cluster.durable import Policy
 from smarthole_actors.cluster.ingress import Ingress
 from smarthole_actors.cluster.signals import SIGNALS, SignalStep
@@ -20,7 +21,6 @@ from smarthole_actors.reflection.memories.cache import MemoryCache
 from smarthole_actors.reflection.memories.step import MemoryStep
 from smarthole_actors.reflection.retrospection import RETROSPECTION, Reviewer
 from smarthole_actors.reflection.steps import Step
-from smarthole_actors.runtime import Blueprint
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import Files
 from smarthole_actors.vault.writer import VaultWriter

@@ -11,6 +11,7 @@ import uvicorn
 from pydantic import BaseModel
 
 from smarthole_actors.actors.supervisor import open_nursery, supervise
+from smarthole_actors.blueprint import Blueprint
 from smarthole_actors.cluster.bell import bell_service
 from smarthole_actors.cluster.chat import Chat
 from smarthole_actors.cluster.courier import Courier
@@ -22,7 +23,6 @@ from smarthole_actors.cluster.writing import Vault
 from smarthole_actors.errors import InvalidSettings
 from smarthole_actors.llm.pool import Models
 from smarthole_actors.llm.providers import model_factory
-from smarthole_actors.runtime import Blueprint
 from smarthole_actors.vault.files import Folder
 
 _REGISTERING_SECONDS = 10.0

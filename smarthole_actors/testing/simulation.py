@@ -14,6 +14,7 @@ from smarthole_actors.actors.clock import Clock
 from smarthole_actors.actors.loops import current_loop
 from smarthole_actors.actors.supervisor import open_nursery
 from smarthole_actors.agent import Agent
+from smarthole_actors.blueprint import Blueprint
 from smarthole_actors.conversation.turn import Responder, Turn
 from smarthole_actors.errors import InvalidSettings, MailboxFull, RuntimeClosed
 from smarthole_actors.events import Outcome
@@ -23,7 +24,7 @@ from smarthole_actors.llm.protocol import ModelFactory
 from smarthole_actors.records import Message
 from smarthole_actors.reflection.context import Reflection
 from smarthole_actors.reflection.courier import Deliver, call_deliver
-from smarthole_actors.runtime import Blueprint, Runtime, assemble
+from smarthole_actors.runtime import Runtime, assemble
 from smarthole_actors.settings import Settings
 from smarthole_actors.storage import Storage, retention_of
 from smarthole_actors.testing.run import ResponderCall, Run
