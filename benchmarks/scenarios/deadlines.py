@@ -27,9 +27,16 @@ async def kernel_deadlines(count: int, within: float) -> Figures:
 
     async with open_supervisor() as supervisor:
         alarms = supervisor.group(lambda _: Alarm())
-        first = supervisor.now() + timedelta(seconds=1 + count / 10_000)
-        for number, key in enumerate(keys_for(count)):
-            await alarms.tell(key, first + timedelta(seconds=within * number / count))
+        first = supervisor.now() + timedelta(seconds=2 + count / 10_000)
+        unarmed = enumerate(keys_for(count))
+
+        async def arm() -> None:
+            for number, key in unarmed:
+                await alarms.tell(key, first + timedelta(seconds=within * number / count))
+
+        async with anyio.create_task_group() as senders:
+            for _ in range(100):
+                senders.start_soon(arm)
         require(supervisor.now() < first, "arming ran into the first deadline")
         await anyio.sleep((first - supervisor.now()).total_seconds() + within)
         await supervisor.wait_settled()
