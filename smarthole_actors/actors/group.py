@@ -1,6 +1,7 @@
 import logging
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from smarthole_actors.actors.actor import Actor
@@ -154,14 +155,21 @@ class ActorGroup(Generic[M, R]):
 
     async def wait_on(self, key: str, promise: Promise[T]) -> T:
         """Wait for a promise that the actor at `key` will settle, unless that closes a cycle."""
+        with self.waiting_for(key, promise):
+            return await promise.wait()
+
+    @contextmanager
+    def waiting_for(self, key: str, promise: Promise[T]) -> Iterator[None]:
+        """Count the caller as waiting for that promise, so that others can see a cycle."""
         waiter = being_handled()
         if waiter is None or promise.done or key not in self._cells:
-            return await promise.wait()
+            yield
+            return
         wait = (self._cells[key], promise)
         refuse_cycle(waiter, self._cells[key])
         waiter.waits += (wait,)
         try:
-            return await promise.wait()
+            yield
         finally:
             waiter.waits = tuple(other for other in waiter.waits if other is not wait)
 

@@ -1,6 +1,7 @@
 """Accepts each message once: repeated ids, full mailboxes and the `on_busy` policy."""
 
 import random
+from contextlib import nullcontext
 from dataclasses import replace
 
 from smarthole_actors.actors.promise import Promise
@@ -46,7 +47,7 @@ class Admission:
         self._actors.post(mail.key, mail)
         return True
 
-    async def accept(self, mail: Mail, *, may_repeat: bool, wait: bool) -> Mail | None:
+    async def accept(self, mail: Mail, *, may_repeat: bool, wait: bool, asks: bool) -> Mail | None:
         """Return once it is in the journal: with `None`, or with the mail that had its id first."""
         if may_repeat and (first := await self._unanswered_twin(mail, wait)) is not None:
             return first
@@ -59,7 +60,9 @@ class Admission:
         finally:
             del self._unanswered.arriving[slot]
             arrival.over.resolve(None)
-        await self.wait_stored(mail)
+        # Its turn can begin before this wait is over, and must then see that the asker waits.
+        with self._actors.waiting_for(mail.key, mail.outcome) if asks else nullcontext():
+            await self.wait_stored(mail)
         return None
 
     async def wait_stored(self, mail: Mail) -> None:

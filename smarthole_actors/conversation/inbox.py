@@ -58,7 +58,9 @@ class Inbox:
         else:
             self._actors.refuse_deadlock(key)
             with services.lending_slot():
-                first = await admission.accept(mail, may_repeat=message_id is not None, wait=wait)
+                first = await admission.accept(
+                    mail, may_repeat=message_id is not None, wait=wait, asks=True
+                )
                 mail = first or mail
                 if mail.outcome.done:
                     await services.loop.yield_now()
@@ -78,7 +80,9 @@ class Inbox:
             await admission.wait_stored(mail)
         else:
             with nullcontext() if self._actors.has_room(key) else services.lending_slot():
-                first = await admission.accept(mail, may_repeat=message_id is not None, wait=wait)
+                first = await admission.accept(
+                    mail, may_repeat=message_id is not None, wait=wait, asks=False
+                )
         await services.loop.yield_now()
         return Receipt(key, mail.message.id, duplicate=first is not None)
 
