@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from smarthole_actors.cli.config import load_settings
-from smarthole_actors.cli.grammar.options import BaseUrl, Model, Vault
+from smarthole_actors.cli.grammar.options import BaseUrl, IdleTimeout, Model, Retrospection, Vault
 from smarthole_actors.cli.running import run_command
 
 commands = typer.Typer()
@@ -33,13 +33,8 @@ def worker(
     vault: Vault = None,
     model: Model = None,
     base_url: BaseUrl = None,
-    retrospection: Annotated[
-        bool | None, typer.Option(help="Review each conversation when it ends.")
-    ] = None,
-    idle_timeout: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="The silence that ends a conversation: 90s, 30m."),
-    ] = None,
+    retrospection: Retrospection = None,
+    idle_timeout: IdleTimeout = None,
     cluster: Annotated[
         str, typer.Option(metavar="URL", help="Restate's ingress.")
     ] = "http://127.0.0.1:8080",

@@ -5,7 +5,14 @@ import typer
 
 from smarthole_actors.cli.config import load_settings
 from smarthole_actors.cli.grammar.cluster import Cluster
-from smarthole_actors.cli.grammar.options import AsJson, BaseUrl, Model, Vault
+from smarthole_actors.cli.grammar.options import (
+    AsJson,
+    BaseUrl,
+    IdleTimeout,
+    Model,
+    Retrospection,
+    Vault,
+)
 from smarthole_actors.cli.running import run_command
 
 commands = typer.Typer()
@@ -55,13 +62,8 @@ def chat(
     vault: Vault = None,
     model: Model = None,
     base_url: BaseUrl = None,
-    retrospection: Annotated[
-        bool | None, typer.Option(help="Review each conversation when it ends.")
-    ] = None,
-    idle_timeout: Annotated[
-        str | None,
-        typer.Option(metavar="TIME", help="The silence that ends a conversation: 90s, 30m."),
-    ] = None,
+    retrospection: Retrospection = None,
+    idle_timeout: IdleTimeout = None,
     cluster: Cluster = None,
     key: Annotated[
         str | None, typer.Option(metavar="NAME", help="With --cluster, the chat to join.")

@@ -16,3 +16,8 @@ BaseUrl = Annotated[
     typer.Option(metavar="URL", help="Your own model server. For openai, end it with /v1."),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Retrospection = Annotated[bool | None, typer.Option(help="Review each conversation when it ends.")]
+IdleTimeout = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="The silence that ends a conversation: 90s, 30m."),
+]
