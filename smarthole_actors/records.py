@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
+from smarthole_actors.frozen import quick_constructor
+
 Json: TypeAlias = Any
 Role: TypeAlias = Literal["user", "assistant", "system"]
 ReplyStatus: TypeAlias = Literal["complete", "interrupted", "cancelled"]
@@ -41,6 +43,9 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     status: TurnStatus = "complete"
     error: str | None = None
+
+
+new_message = quick_constructor(Message)
 
 
 @dataclass(frozen=True, slots=True)

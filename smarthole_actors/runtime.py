@@ -251,7 +251,7 @@ class Runtime:
         supervisor, journal = self._supervisor, self._journal
         journal.listeners.append(self._pass_on)
         await self._inbox.recover()
-        self._pass_on(News(jobs_changed=True))
+        self._pass_on(News([], jobs_changed=True))
         if self._writer or self.settings.retention_age:
             Sweeper(supervisor, journal)
         if self._writer and not supervisor.loop.virtual:
@@ -259,7 +259,7 @@ class Runtime:
 
     def _pass_on(self, news: News) -> None:
         self._views.publish(news.events)
-        for event in news.events:
+        for event in news.events if news.owed_jobs else ():
             if isinstance(event, Ended):
                 self._jobs.look_for_jobs()
             elif self._couriers and isinstance(event, TurnOutcome):

@@ -6,10 +6,6 @@ from datetime import UTC, datetime, timedelta
 _SUSPENSION_SECONDS = 1.0
 
 
-def _wall_clock_lead() -> float:
-    return time.time() - time.monotonic()
-
-
 class Clock:
     """UTC time that advances with the event loop's clock, so a virtual clock moves it too.
 
@@ -21,11 +17,11 @@ class Clock:
         self._loop_time = loop_time
         self._loop_origin = loop_time()
         self._origin = datetime.now(UTC)
-        self._lead = _wall_clock_lead()
+        self._lead = time.time() - time.monotonic()
         self.on_leap: Callable[[], None] = lambda: None
 
     def now(self) -> datetime:
-        gain = _wall_clock_lead() - self._lead
+        gain = time.time() - time.monotonic() - self._lead
         if gain > _SUSPENSION_SECONDS:
             self._lead += gain
             self.leap(timedelta(seconds=gain))

@@ -14,7 +14,7 @@ class Promise(Generic[T]):
 
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
-        self._sleepers: list[Any] = []
+        self._sleepers: list[Any] | None = None
         self.done = self.fulfilled = False
         self.error: BaseException | None = None
 
@@ -28,11 +28,14 @@ class Promise(Generic[T]):
     def reject(self, error: BaseException) -> None:
         if not self.done:
             self.error, self.done = error, True
-            self._loop.wake(self._sleepers)
+            if self._sleepers:
+                self._loop.wake(self._sleepers)
 
     async def wait(self) -> T:
         """Return the result or raise the error. Giving up harms neither the work nor others."""
         if not self.done:
+            if self._sleepers is None:
+                self._sleepers = []
             await self._loop.park(self._sleepers)
         if self.error is not None:
             raise self.error

@@ -27,6 +27,7 @@ class Workers:
         self._ready: deque[Runnable] = deque()
         self._free_tasks = 0
         self._waiting_for_quiet: list[Any] = []
+        self.paused: dict[Runnable, None] = {}
         self.unfinished = 0
 
     def schedule(self, work: Runnable) -> None:
@@ -35,6 +36,14 @@ class Workers:
         self._ready.append(work)
         if not self._free_tasks:
             self._start_task()
+
+    def resume(self, work: Runnable) -> None:
+        """Go on with work that put itself in `paused`. Once the loop stops, `close` does that."""
+        if not self._loop.stopping:
+            del self.paused[work]
+            self._ready.append(work)
+            if not self._free_tasks:
+                self._start_task()
 
     def finished(self) -> None:
         self.unfinished -= 1
@@ -46,7 +55,9 @@ class Workers:
         return self._loop.park(self._waiting_for_quiet)
 
     def close(self) -> None:
-        """Let work see that the loop has stopped, if asyncio cancelled its task before it began."""
+        """Let work see that the loop has stopped, if it is paused or its task never began."""
+        self._ready += self.paused
+        self.paused.clear()
         while self._ready:
             self._ready.popleft().run()
 

@@ -12,7 +12,7 @@ from smarthole_actors.conversation.responding import call_responder, outcome_of
 from smarthole_actors.conversation.services import Services
 from smarthole_actors.conversation.turn import Turn
 from smarthole_actors.errors import StorageError
-from smarthole_actors.events import Ended, MessageAdded, Outcome
+from smarthole_actors.events import Ended, MessageAdded, Outcome, new_message_added
 from smarthole_actors.journal.store import Erased, Progress
 
 # More overdue conversations than this wait in a list, so that they cannot bury live turns.
@@ -104,7 +104,7 @@ class ConversationActor(Actor[Command, Any]):
         if self.state is None:
             services.journal.start_transcript(id_)
         ids = tuple([message.id for message in messages])
-        added = [] if first.attempts else [MessageAdded(key, id_, m.at, m) for m in messages]
+        added = [] if first.attempts else [new_message_added(key, id_, m.at, m) for m in messages]
         begun = Progress(key, id_, added, ids)
         await services.journal.advance((begun,), self._report_trouble, after=first.stored)
         if not (first.stored.fulfilled or await services.unanswered.is_kept(first)):

@@ -9,7 +9,7 @@ from smarthole_actors.conversation.inputs import checked_content, checked_name
 from smarthole_actors.conversation.mail import Arrival, Mail
 from smarthole_actors.conversation.services import Services
 from smarthole_actors.errors import ConversationBusy, InvalidInput
-from smarthole_actors.records import Json, Message
+from smarthole_actors.records import Json, new_message
 
 
 class Admission:
@@ -36,7 +36,7 @@ class Admission:
         return Mail(
             services.loop,
             key,
-            Message(message_id, "user", text, services.now(), user, data),
+            new_message(message_id, "user", text, services.now(), user, data),
         )
 
     def accept_at_once(self, mail: Mail) -> bool:

@@ -14,6 +14,7 @@ ending is dated with the deadline, however late it is noticed.
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple, TypeAlias
 
@@ -23,11 +24,13 @@ TICK = timedelta(milliseconds=1)
 """How long after the deadline to look, so that mail which arrives exactly on it still counts."""
 
 
-class Answering(NamedTuple):
+@dataclass(slots=True)
+class Answering:
     conversation_id: str
 
 
-class Waiting(NamedTuple):
+@dataclass(slots=True)
+class Waiting:
     conversation_id: str
     deadline: datetime
 

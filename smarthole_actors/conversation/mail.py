@@ -11,7 +11,7 @@ from smarthole_actors.actors.promise import Promise
 from smarthole_actors.actors.stoppable import Stoppable
 from smarthole_actors.errors import StorageError
 from smarthole_actors.events import Outcome
-from smarthole_actors.journal.journal import Call
+from smarthole_actors.journal.calls import Acceptance
 from smarthole_actors.records import Message
 
 StopReason: TypeAlias = Literal["cancelled", "interrupted", "timeout"]
@@ -28,7 +28,7 @@ class Mail(Stoppable):
         cause: What made its turn fail.
     """
 
-    stored: Call[None]
+    stored: Acceptance
     attempts = 0
     withdrawn = False
     cause: Exception | None = None

@@ -10,7 +10,7 @@ from smarthole_actors.conversation.mail import StopReason
 from smarthole_actors.conversation.surroundings import Surroundings
 from smarthole_actors.conversation.turn import Responder, Turn, checked_reply
 from smarthole_actors.errors import InvalidSettings, describe
-from smarthole_actors.events import Outcome, Reply, TurnFailure
+from smarthole_actors.events import Outcome, TurnFailure, new_reply
 from smarthole_actors.records import ReplyStatus
 
 logger = logging.getLogger("smarthole_actors.conversation")
@@ -77,4 +77,4 @@ def outcome_of(
         shown, error = "".join(turn._pieces), describe(result)
         return TurnFailure(key, id_, now, user, turn._ids, shown, turn._tool_calls, error), result
     text = result or "".join(turn._pieces)
-    return Reply(key, id_, now, user, turn._ids, text, turn._tool_calls, status), None
+    return new_reply(key, id_, now, user, turn._ids, text, turn._tool_calls, status), None

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias, cast
 from smarthole_actors.conversation.inputs import as_json, as_text, checked_title
 from smarthole_actors.conversation.surroundings import Surroundings
 from smarthole_actors.errors import InvalidInput, describe
-from smarthole_actors.events import Delta, ToolUsed
+from smarthole_actors.events import ToolUsed, new_delta
 from smarthole_actors.llm.protocol import Model
 from smarthole_actors.records import Message, ToolCall
 from smarthole_actors.text import shorten, well_formed
@@ -111,7 +111,7 @@ class Turn:
         if text := checked_reply(text, "turn.emit takes", self._shown):
             self._pieces.append(text)
             self._shown += len(text)
-            services.views.stream(Delta(self.key, self.conversation_id, services.now(), text))
+            services.views.stream(new_delta(self.key, self.conversation_id, services.now(), text))
         await services.loop.yield_now()
 
     def record_tool_call(

@@ -3,7 +3,7 @@
 import logging
 import sqlite3
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, TypeVar
 
 import anyio
@@ -13,6 +13,7 @@ from smarthole_actors.actors import Actor, Supervisor
 from smarthole_actors.actors.promise import Promise
 from smarthole_actors.actors.thread import OwnThread
 from smarthole_actors.errors import StorageError
+from smarthole_actors.journal.calls import Acceptance, Advance, Call, FunctionCall
 from smarthole_actors.journal.database import storage_error
 from smarthole_actors.journal.store import News, Progress, Store
 from smarthole_actors.journal.transcript import TranscriptCache
@@ -27,15 +28,13 @@ TRANSCRIPT_CACHE_BYTES = 64 * 1024 * 1024
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 5.0
 
 
-class Call(Promise[T]):
-    """The store's thread sets `result` or `failure`, and the loop then settles the promise."""
+class _Done:
+    """An awaitable that is over at once, and costs less than a coroutine."""
 
-    __slots__ = ("failure", "function", "result", "writes")
+    __await__: Any = ().__iter__
 
-    function: Callable[[Store], T]
-    writes: bool
-    result: T
-    failure: Exception | None
+
+_DONE: Awaitable[None] = _Done()
 
 
 class Journal(Actor[None, None]):
@@ -43,55 +42,48 @@ class Journal(Actor[None, None]):
 
     def __init__(self, supervisor: Supervisor, store: Store, name: str) -> None:
         self._supervisor = supervisor
+        self._loop = supervisor.loop
         self._store = store
+        self._blocking = store.blocking
         self._name = name
         self._group = supervisor.group(lambda _: self, name="journal", restart=None)
-        self._waiting: deque[Call[Any]] = deque()
-        self._finished: deque[Call[Any] | News] = deque()
+        self._waiting: deque[Call] = deque()
+        self._finished: deque[Call | News] = deque()
         self._working = False
         self._thread = OwnThread(supervisor.loop, "smarthole_actors journal")
         self._transcripts = TranscriptCache(TRANSCRIPT_CACHE_BYTES if store.blocking else None)
         self.listeners: list[Callable[[News], None]] = []
         self.owed_jobs = self.failed_jobs = 0
         self.cached_transcript = self._transcripts.get
-        self.kept: Call[None] = Call(supervisor.loop)
+        self.kept = Acceptance(supervisor.loop)
         """Stands for any write that is already made."""
         self.kept.failure = None
         self.kept.resolve(None)
 
-    def accept(self, key: str, message: Message) -> Call[None]:
-        if self._store.blocking:
-            return self._submit(lambda store: store.accept(key, message), writes=True)
-        self._store.accept(key, message)
-        return self.kept
+    def accept(self, key: str, message: Message) -> Acceptance:
+        if not self._blocking:
+            return self.kept
+        call = Acceptance(self._loop)
+        call.key, call.message, call.failure = key, message, None
+        self._enqueue(call)
+        return call
 
-    async def advance(
+    def advance(
         self,
         steps: Sequence[Progress],
         on_trouble: Callable[[StorageError], None] | None = None,
-        after: Call[None] | None = None,
-    ) -> None:
+        after: Acceptance | None = None,
+    ) -> Awaitable[None]:
         """Keep all of these steps or none. Given `on_trouble`, it insists.
 
-        The steps may share a commit with the earlier write `after`, and are dropped if that fails.
+        The steps are dropped if the earlier write `after` fails. The wait is a `Pause`, so only a
+        handler may call this, and outside of any cancel scope.
         """
-        if not self._store.blocking:
-            self._store.advance(*steps)
-            self._announce(self._store.news())
-            return
-
-        def advance(store: Store) -> None:  # In the thread, before `after` is settled.
-            if after is None or after.failure is None:
-                store.advance(*steps)
-
-        try:
-            await self._outcome(self._submit(advance, writes=True))
-        except StorageError as error:
-            if on_trouble is None:
-                raise
-            if after is None or after.failure is None:
-                on_trouble(error)
-                await self.insist(advance, on_trouble=on_trouble)
+        if self._blocking:
+            return self._advance(Advance(self._supervisor.workers, steps, after), on_trouble)
+        self._store.advance(*steps)
+        self._announce(self._store.news())
+        return _DONE
 
     def write(self, function: Callable[[Store], T]) -> Promise[T]:
         """Queue a change. Changes are made in the order of these calls, waited for or not."""
@@ -142,7 +134,7 @@ class Journal(Actor[None, None]):
         try:
             while self._waiting:
                 # One round of the loop lets an actor add the step that follows its mail.
-                await self._supervisor.loop.yield_now()
+                await self._loop.yield_now()
                 await self._thread.run(self._run_batch)
                 self._announce_finished()
         finally:
@@ -157,36 +149,53 @@ class Journal(Actor[None, None]):
                 self._run_batch()
             self._store.close()
 
-        if self._store.blocking:
+        if self._blocking:
             try:
                 await self._thread.run(finish)
             finally:
                 self._thread.close()
             self._announce_finished()
 
-    def _submit(self, function: Callable[[Store], T], writes: bool) -> Call[T]:
-        if self._supervisor.loop.stopping:
+    async def _advance(
+        self, call: Advance, on_trouble: Callable[[StorageError], None] | None
+    ) -> None:
+        self._enqueue(call)
+        await call
+        if self._loop.stopping:
             raise self._supervisor.closed_error()
-        call: Call[T] = Call(self._supervisor.loop)
-        call.function, call.writes, call.failure = function, writes, None
-        if self._store.blocking:
+        if call.failure is not None:
+            if on_trouble is None or not isinstance(call.failure, StorageError):
+                raise call.failure
+            if call.is_wanted():
+                on_trouble(call.failure)
+                await self.insist(call.apply, on_trouble=on_trouble)
+
+    def _submit(self, function: Callable[[Store], T], writes: bool) -> Promise[T]:
+        call = FunctionCall(self._loop, function, writes)
+        self._enqueue(call)
+        return call
+
+    def _enqueue(self, call: Call) -> None:
+        if self._loop.stopping:
+            raise self._supervisor.closed_error()
+        if self._blocking:
             self._waiting.append(call)
             if not self._working:
                 self._working = True
                 self._group.nudge()
         else:
-            call.resolve(function(self._store))
-            if writes:
+            call.apply(self._store)
+            call.settle()
+            if call.writes:
                 self._announce(self._store.news())
-        return call
 
-    async def _outcome(self, call: Call[T]) -> T:
+    async def _outcome(self, call: Promise[T]) -> T:
         """The write goes ahead anyway, so a stray `Task.cancel` must not make it look failed."""
         while True:
             try:
                 return await call.wait()
             except BaseException as error:
-                if error is call.error or self._supervisor.loop.as_failure(error) is None:
+                if error is call.error or self._loop.as_failure(error) is None:
                     raise
 
     def _announce_finished(self) -> None:
@@ -194,10 +203,8 @@ class Journal(Actor[None, None]):
             item = self._finished.popleft()
             if isinstance(item, News):
                 self._announce(item)
-            elif item.failure is not None:
-                item.reject(item.failure)
             else:
-                item.resolve(item.result)
+                item.settle()
 
     def _announce(self, news: News) -> None:
         self.owed_jobs, self.failed_jobs = news.owed_jobs, news.failed_jobs
@@ -216,7 +223,7 @@ class Journal(Actor[None, None]):
         for call in batch:
             if not call.writes:
                 try:
-                    call.result = call.function(self._store)
+                    call.apply(self._store)
                 except Exception as error:
                     call.failure = self._translate(error)
         try:
@@ -225,11 +232,11 @@ class Journal(Actor[None, None]):
             logger.exception("The journal's news could not be read, and waits for the next call")
         self._finished += batch
 
-    def _commit(self, calls: list[Call[Any]]) -> None:
+    def _commit(self, calls: list[Call]) -> None:
         try:
             with self._store.transaction():
                 for call in calls:
-                    call.result = call.function(self._store)
+                    call.apply(self._store)
         except Exception as error:
             locked = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
             if len(calls) == 1 or locked:

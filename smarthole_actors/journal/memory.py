@@ -11,10 +11,8 @@ from datetime import datetime
 from smarthole_actors.events import (
     MessageAdded,
     Outcome,
-    Reply,
     Retrospection,
     StoredEvent,
-    TurnFailure,
     TurnOutcome,
     stamp,
 )
@@ -41,7 +39,8 @@ class _Thread:
 
     id: str
     key: str
-    deadline: datetime
+    outcomes: dict[str, Outcome]
+    """Those of its whole key, by message id."""
     ended_at: datetime | None = None
     events: list[StoredEvent] = field(default_factory=list)
     jobs: tuple[int, ...] = ()
@@ -57,18 +56,17 @@ class MemoryStore(MemoryJobs):
         self._retention = retention
         # Starting from the time keeps an earlier process's cursors in the past.
         self.position = time.time_ns() // 1_000
-        self._news = News()
+        self._news = News([])
         self._threads: dict[str, _Thread] = {}
         self._by_key: dict[str, dict[str, _Thread]] = {}
         self._spare: OrderedDict[str, _Thread] = OrderedDict()
-        self._mail: dict[tuple[str, str], tuple[Message, int]] = {}
-        self._outcomes: dict[tuple[str, str], Outcome] = {}
+        self._outcomes: dict[str, dict[str, Outcome]] = {}
 
     def transaction(self) -> AbstractContextManager[None]:
         return nullcontext()
 
     def news(self) -> News:
-        news, self._news = self._news, News()
+        news, self._news = self._news, News([])
         news.owed_jobs, news.failed_jobs = len(self._jobs) - self.failed, self.failed
         return news
 
@@ -76,43 +74,34 @@ class MemoryStore(MemoryJobs):
         pass
 
     def accept(self, key: str, message: Message) -> None:
-        self._mail[key, message.id] = (message, 0)
+        pass
 
     def advance(self, *steps: Progress) -> None:
-        for key, conversation_id, events, started, deadline, owed in steps:
-            thread = self._threads.get(conversation_id) or self._open(events[0])
-            thread.deadline = deadline or thread.deadline
-            for message_id in started:
-                message, attempts = self._mail[key, message_id]
-                self._mail[key, message_id] = (message, attempts + 1)
+        for step in steps:
+            thread = self._threads.get(step.conversation_id) or self._open(step.events[0])
             outcome = None
-            for event in events:
+            for event in step.events:
                 self._append(thread, event)
-                if event.type == "ended":
-                    thread.ended_at = event.at
-                elif isinstance(event, TurnOutcome):
+                if isinstance(event, TurnOutcome):
                     outcome = event
                     for message_id in event.message_ids:
-                        self._mail.pop((key, message_id), None)
-                        self._outcomes[key, message_id] = event
-            for kind in owed:
+                        thread.outcomes[message_id] = event
+                elif event.type == "ended":
+                    thread.ended_at = event.at
+            for kind in step.owed:
                 carried = outcome if kind == DELIVERY else None
-                thread.jobs += (self._add_job(kind, key, thread.id, carried),)
+                thread.jobs += (self._add_job(kind, thread.key, thread.id, carried),)
             if thread.ended_at is not None:
                 self._apply_retention(thread)
 
     def open_conversations(self) -> list[OpenConversation]:
-        return [
-            OpenConversation(thread.key, thread.id, thread.deadline)
-            for thread in self._threads.values()
-            if thread.ended_at is None
-        ]
+        return []
 
     def pending_mail(self) -> list[PendingMail]:
-        return [PendingMail(key, *mail) for (key, _), mail in self._mail.items()]
+        return []
 
     def outcome(self, key: str, message_id: str, now: datetime) -> Outcome | None:
-        outcome = self._outcomes.get((key, message_id))
+        outcome = self._outcomes.get(key, {}).get(message_id)
         window = self._retention.dedupe_window
         return None if outcome and window is not None and now - outcome.at > window else outcome
 
@@ -168,7 +157,7 @@ class MemoryStore(MemoryJobs):
             theirs = [event for event in thread.events if user_of(event) == user]
             if theirs:
                 messages += sum(isinstance(event, MessageAdded) for event in theirs)
-                self._forget_outcomes(theirs)
+                _forget_outcomes(thread, theirs)
                 self._erase_from(thread, user, erased)
         return erased._replace(messages=messages)
 
@@ -190,7 +179,7 @@ class MemoryStore(MemoryJobs):
         return list(self._by_key.get(key, {}).values())
 
     def _open(self, first: StoredEvent) -> _Thread:
-        thread = _Thread(first.conversation_id, first.key, first.at)
+        thread = _Thread(first.conversation_id, first.key, self._outcomes.setdefault(first.key, {}))
         self._threads[thread.id] = self._by_key.setdefault(thread.key, {})[thread.id] = thread
         return thread
 
@@ -242,15 +231,16 @@ class MemoryStore(MemoryJobs):
 
     def _drop(self, thread: _Thread) -> None:
         self._remove_jobs(thread, thread.jobs)
-        self._forget_outcomes(thread.events)
+        _forget_outcomes(thread, thread.events)
         self._spare.pop(thread.id, None)
         del self._threads[thread.id], self._by_key[thread.key][thread.id]
         if not self._by_key[thread.key]:
-            del self._by_key[thread.key]
+            del self._by_key[thread.key], self._outcomes[thread.key]
 
-    def _forget_outcomes(self, events: Iterable[StoredEvent]) -> None:
-        for event in events:
-            if isinstance(event, Reply | TurnFailure):
-                for message_id in event.message_ids:
-                    if self._outcomes.get((event.key, message_id)) is event:
-                        del self._outcomes[event.key, message_id]
+
+def _forget_outcomes(thread: _Thread, events: Iterable[StoredEvent]) -> None:
+    for event in events:
+        if isinstance(event, TurnOutcome):
+            for message_id in event.message_ids:
+                if thread.outcomes.get(message_id) is event:
+                    del thread.outcomes[message_id]

@@ -79,7 +79,7 @@ class SqliteStore(SqliteJobs):
     def news(self) -> News:
         self._notice_other_writers()
         counts = dict(self._sql("SELECT state, count FROM job_counts"))
-        news, self._news = self._news, News()
+        news, self._news = self._news, News([])
         news.owed_jobs, news.failed_jobs = counts["owed"], counts["failed"]
         return news
 
@@ -93,21 +93,21 @@ class SqliteStore(SqliteJobs):
 
     def advance(self, *steps: Progress) -> None:
         rows, owner = self._rows, self._owner
-        for key, conversation_id, events, started, deadline, owed in steps:
+        for step in steps:
+            key, id_, events = step.key, step.conversation_id, step.events
             if events and events[0].type == "message":
-                rows.opened.append((conversation_id, key, owner, dump_time(events[0].at)))
-            if deadline is not None:
-                rows.deadlines.append((conversation_id, key, owner, dump_time(deadline)))
-            for message_id in started:
+                rows.opened.append((id_, key, owner, dump_time(events[0].at)))
+            if step.deadline is not None:
+                rows.deadlines.append((id_, key, owner, dump_time(step.deadline)))
+            for message_id in step.started:
                 rows.started.append((key, message_id))
             outcome_position = None
             for event in events:
                 self._append(event)
                 if isinstance(event, TurnOutcome):
                     outcome_position = self.position
-            for kind in owed:
-                position = outcome_position if kind == DELIVERY else None
-                rows.jobs.append((kind, key, conversation_id, position))
+            for kind in step.owed:
+                rows.jobs.append((kind, key, id_, outcome_position if kind == DELIVERY else None))
 
     def open_conversations(self) -> list[OpenConversation]:
         rows = self._sql(

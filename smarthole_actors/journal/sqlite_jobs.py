@@ -19,7 +19,7 @@ class SqliteJobs:
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
         self._rows = Rows(database)
-        self._news = News()
+        self._news = News([])
 
     def _sql(
         self, statement: str, values: Sequence[object] | Mapping[str, object] = ()

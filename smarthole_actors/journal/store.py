@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple, Protocol
 
@@ -35,7 +35,8 @@ class PendingMail(NamedTuple):
     attempts: int
 
 
-class Progress(NamedTuple):
+@dataclass(slots=True)
+class Progress:
     """One step of one conversation, kept whole or not at all.
 
     `started` names the mail whose turn begins, and `owed` the kinds of job that the last event
@@ -80,7 +81,7 @@ class News:
     `jobs_changed` tells that any job may be owed again: after a retry, or another process's write.
     """
 
-    events: list[StoredEvent] = field(default_factory=list)
+    events: list[StoredEvent]
     owed_jobs: int = 0
     failed_jobs: int = 0
     jobs_changed: bool = False
@@ -100,7 +101,9 @@ class Store(Protocol):
 
     def close(self) -> None: ...
 
-    def accept(self, key: str, message: Message) -> None: ...
+    def accept(self, key: str, message: Message) -> None:
+        """Like deadlines, mail is kept for the next start, so only a store that lasts has any."""
+        ...
 
     def advance(self, *steps: Progress) -> None: ...
 

@@ -10,7 +10,7 @@ from smarthole_actors.events import (
     Retrospection,
     StoredEvent,
 )
-from smarthole_actors.records import Conversation, Message, TurnStatus
+from smarthole_actors.records import Conversation, Message, TurnStatus, new_message
 
 _MESSAGE_OVERHEAD = 400
 
@@ -34,7 +34,7 @@ def _close_turn(
     if text or calls:
         id_ = f"{outcome.message_ids[-1]}:reply"
         messages.append(
-            Message(id_, "assistant", text, outcome.at, None, None, calls, status, error)
+            new_message(id_, "assistant", text, outcome.at, None, None, calls, status, error)
         )
 
 

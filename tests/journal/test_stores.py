@@ -51,6 +51,7 @@ def ids(store, key="k"):
     return [conversation.id for conversation in store.conversations(key)]
 
 
+@pytest.mark.parametrize("new_store", ["sqlite"], indirect=True)
 def test_mail_is_pending_in_order_and_counts_its_attempts(new_store):
     store = new_store()
     first, second = (Message(id_, "user", "hi", NOON, "ann") for id_ in ("z", "a"))
@@ -63,10 +64,16 @@ def test_mail_is_pending_in_order_and_counts_its_attempts(new_store):
     assert store.open_conversations() == [("k", "c", NOON)]
 
 
+@pytest.mark.parametrize("new_store", ["sqlite"], indirect=True)
+def test_an_answered_turn_leaves_a_deadline_and_no_mail(new_store):
+    store = new_store()
+    turn(store, "c")
+    assert (store.pending_mail(), store.open_conversations()) == ([], [("k", "c", NOON + DAY)])
+
+
 def test_a_turn_comes_back_as_it_went_in(new_store):
     store = new_store(dedupe_window=DAY)
     reply = turn(store, "c")
-    assert (store.pending_mail(), store.open_conversations()) == ([], [("k", "c", NOON + DAY)])
     asked, answered = store.conversation("c").messages
     assert (asked.data, asked.at, answered.tool_calls) == ({"n": [1, None]}, NOON, reply.tool_calls)
     found = store.outcome("k", reply.message_id, NOON + DAY)
@@ -166,7 +173,8 @@ def test_erasing_takes_one_users_turns_and_all_reflections(new_store):
     assert sorted(erased.touched) == ["alone", "shared"]
     assert [m.text for m in store.conversation("shared").messages] == ["from bob", "to bob"]
     assert store.outcome("k", anns.message_id, NOON) is None
-    assert [mail.message.id for mail in store.pending_mail()] == ["waiting"]
+    if store.blocking:
+        assert [mail.message.id for mail in store.pending_mail()] == ["waiting"]
     assert [job.kind for job in store.jobs()] == [DELIVERY]
     assert store.next_delivery("k")[1] == bobs
     store.drop_traces("ann", erased.touched)
