@@ -10,9 +10,12 @@ class Stoppable:
     borrows that of its task, and replaces it only if it was cancelled or another was left open.
     """
 
-    _loop: Loop
-    _scope: CancelScope | None = None
-    _cancelled = False
+    __slots__ = ("_cancelled", "_loop", "_scope")
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._scope: CancelScope | None = None
+        self._cancelled = False
 
     def cancel(self) -> None:
         self._cancelled = True

@@ -1,7 +1,7 @@
 """The actor of one key. It takes a step of the lifecycle only once the journal has kept it."""
 
-from collections.abc import Awaitable
-from typing import Any, cast
+from collections.abc import Awaitable, Coroutine
+from typing import Any
 
 from smarthole_actors.actors import Actor
 from smarthole_actors.conversation import lifecycle
@@ -14,6 +14,7 @@ from smarthole_actors.conversation.turn import Turn
 from smarthole_actors.errors import StorageError
 from smarthole_actors.events import Ended, MessageAdded, Outcome, new_message_added
 from smarthole_actors.journal.store import Erased, Progress
+from smarthole_actors.records import Message
 
 # More overdue conversations than this wait in a list, so that they cannot bury live turns.
 _EXPIRING_AT_ONCE = 16
@@ -35,11 +36,23 @@ class ConversationActor(Actor[Command, Any]):
         if type(state) is Waiting:
             self._cell.set_deadline(state.deadline + lifecycle.TICK)
 
-    async def receive(self, command: Command, /) -> Erased | None:
+    def receive(self, command: Command, /) -> Coroutine[Any, Any, Erased | None]:
+        return self._answer(command) if isinstance(command, Mail) else self._obey(command)
+
+    async def on_deadline(self) -> None:
+        if self._services.expiring >= _EXPIRING_AT_ONCE:
+            self._services.overdue.append(self._key)
+        else:
+            self._services.expiring += 1
+            await self._obey(Expire())
+
+    def _on_overrun(self) -> None:
+        if self._key in self._services.running:  # The running turn's mail is the oldest.
+            self._services.unanswered.of(self._key)[0].stop("timeout")
+
+    async def _obey(self, command: End | Expire | Record | Erase) -> Erased | None:
         try:
             match command:
-                case Mail():
-                    await self._answer(command)
                 case End():
                     await self._end(command)
                 case Record(withdrawn=False):
@@ -53,23 +66,12 @@ class ConversationActor(Actor[Command, Any]):
             if self.state is None:
                 self.stop()
 
-    async def on_deadline(self) -> None:
-        if self._services.expiring >= _EXPIRING_AT_ONCE:
-            self._services.overdue.append(self._key)
-        else:
-            self._services.expiring += 1
-            await self.receive(Expire())
-
-    def _on_overrun(self) -> None:
-        if self._key in self._services.running:  # The running turn's mail is the oldest.
-            self._services.unanswered.of(self._key)[0].stop("timeout")
-
     async def _answer(self, first: Mail) -> None:
         services, slots, batch = self._services, self._services.slots, [first]
         may_share_turn = first.attempts > 0 or services.settings.on_busy == "merge"
-        if (may_share_turn or slots) and not await services.unanswered.is_kept(first):
-            return
         try:
+            if (may_share_turn or slots) and not await services.unanswered.is_kept(first):
+                return
             if may_share_turn:
                 batch = await gather(services, self, first)
             has_slot = slots is not None and await slots.acquire(first)
@@ -82,10 +84,15 @@ class ConversationActor(Actor[Command, Any]):
                 if slots is not None and has_slot:
                     slots.release(first)
             outcome, cause = outcome_of(services, turn, first, result)
-            await self._finish_turn(turn, outcome, first.withdrawn)
+            following, steps = self._finish_turn(turn, outcome, first.withdrawn)
+            await services.journal.advance(steps, self._report_trouble)
+            self.enter(following)
         except BaseException as fault:
             self._give_up(batch, fault)
             raise
+        finally:
+            if self.state is None:
+                self.stop()
         for mail in batch:
             services.unanswered.remove(mail)
             mail.cause = cause
@@ -93,46 +100,46 @@ class ConversationActor(Actor[Command, Any]):
 
     async def _begin_turn(self, batch: list[Mail]) -> Turn | None:
         """One commit can accept the mail and begin its turn. `None` if the mail was refused."""
-        services, key, first = self._services, self._key, batch[0]
-        state, ending = lifecycle.begin(
-            self.state, first.message.at, lambda: services.new_conversation_id(key)
-        )
+        services, journal, key, first = self._services, self._services.journal, self._key, batch[0]
+        state, ending = lifecycle.begin(self.state, first.message.at, self._fresh_id)
         if ending is not None:
             await self._keep(self._ended(ending))
             self.enter(None)
-        id_, messages = state.conversation_id, tuple([mail.message for mail in batch])
+        id_ = state.conversation_id
         if self.state is None:
-            services.journal.start_transcript(id_)
-        ids = tuple([message.id for message in messages])
-        added = [] if first.attempts else [new_message_added(key, id_, m.at, m) for m in messages]
-        begun = Progress(key, id_, added, ids)
-        await services.journal.advance((begun,), self._report_trouble, after=first.stored)
+            journal.start_transcript(id_)
+        messages: tuple[Message, ...] = ()
+        begun = Progress(key, id_)
+        for mail in batch:
+            message = mail.message
+            messages += (message,)
+            begun.started += (message.id,)
+            if not first.attempts:
+                begun.events += (new_message_added(key, id_, message.at, message),)
+        await journal.advance((begun,), self._report_trouble, first.stored)
         if not (first.stored.fulfilled or await services.unanswered.is_kept(first)):
-            services.journal.drop_transcript(id_)
+            journal.drop_transcript(id_)
             return None
         self.enter(state)
-        transcript = services.journal.cached_transcript(id_)
+        transcript = journal.cached_transcript(id_)
         if transcript is None:
-            transcript = await services.journal.load_transcript(id_, self._report_trouble)
-        return Turn(services, key, id_, transcript, messages, ids, first.attempts + 1)
+            transcript = await journal.load_transcript(id_, self._report_trouble)
+        return Turn(services, key, id_, transcript, messages, begun.started, first.attempts + 1)
 
-    async def _finish_turn(self, turn: Turn, outcome: Outcome, withdrawn: bool) -> None:
-        services = self._services
+    def _finish_turn(
+        self, turn: Turn, outcome: Outcome, withdrawn: bool
+    ) -> tuple[State, tuple[Progress, ...]]:
+        """The state that follows, and the steps that lead there."""
+        services, state = self._services, self.state
+        assert isinstance(state, Answering)
         complete = outcome.type == "reply" and outcome.status == "complete"
         following, ending = lifecycle.finish(
-            cast(Answering, self.state),
-            outcome.at,
-            services.settings.idle_timeout,
-            ends=turn._ends and complete,
+            state, outcome.at, services.settings.idle_timeout, ends=turn._ends and complete
         )
         owed = () if withdrawn or (complete and not outcome.text) else services.owed_on_reply
         deadline = following.deadline if following else None
         answered = Progress(self._key, turn.conversation_id, (outcome,), (), deadline, owed)
-        if ending is None:
-            await self._keep(answered)
-        else:
-            await self._keep(answered, self._ended(ending, turn._title))
-        self.enter(following)
+        return following, (answered, self._ended(ending, turn._title)) if ending else (answered,)
 
     def _give_up(self, batch: list[Mail], fault: BaseException) -> None:
         """Whatever cut the work short, leave no caller hanging, and the key usable."""
@@ -148,9 +155,7 @@ class ConversationActor(Actor[Command, Any]):
 
     async def _record(self, record: Record) -> None:
         services, key, message = self._services, self._key, record.message
-        state, ending = lifecycle.begin(
-            self.state, message.at, lambda: services.new_conversation_id(key)
-        )
+        state, ending = lifecycle.begin(self.state, message.at, self._fresh_id)
         following, _ = lifecycle.finish(
             state, services.now(), services.settings.idle_timeout, ends=False
         )
@@ -190,14 +195,17 @@ class ConversationActor(Actor[Command, Any]):
             self.enter(None)
         return erased
 
+    def _fresh_id(self) -> str:
+        return self._services.new_conversation_id(self._key)
+
     def _ended(self, ending: Ending, title: str | None = None) -> Progress:
         event = Ended(self._key, ending.conversation_id, ending.at, ending.reason, title)
         return Progress(
             self._key, ending.conversation_id, (event,), owed=self._services.owed_on_ending
         )
 
-    def _keep(self, *steps: Progress) -> Awaitable[None]:
-        return self._services.journal.advance(steps, self._report_trouble)
+    def _keep(self, step: Progress) -> Awaitable[None]:
+        return self._services.journal.advance((step,), self._report_trouble)
 
     def _report_trouble(self, error: StorageError) -> None:
         """Nobody is left to hang on a stuck journal: mail stays, and other commands are refused."""

@@ -28,17 +28,28 @@ class Mail(Stoppable):
         cause: What made its turn fail.
     """
 
+    __slots__ = (
+        "attempts",
+        "cause",
+        "key",
+        "message",
+        "outcome",
+        "stop_reason",
+        "stored",
+        "withdrawn",
+    )
+
     stored: Acceptance
-    attempts = 0
-    withdrawn = False
-    cause: Exception | None = None
-    stop_reason: StopReason | None = None
 
     def __init__(self, loop: Loop, key: str, message: Message) -> None:
-        self._loop = loop
+        super().__init__(loop)
         self.key = key
         self.message = message
         self.outcome: Promise[Outcome] = Promise(loop)
+        self.attempts = 0
+        self.withdrawn = False
+        self.cause: Exception | None = None
+        self.stop_reason: StopReason | None = None
 
     def stop(self, reason: StopReason) -> None:
         """Cancel this message's turn, whether or not it has begun."""

@@ -37,7 +37,8 @@ CREATE INDEX conversations_by_end ON conversations (owner, ended_at);
 
 CREATE TABLE events (
     position INTEGER PRIMARY KEY AUTOINCREMENT,
-    conversation_id TEXT NOT NULL REFERENCES conversations (id) ON DELETE CASCADE,
+    conversation_id TEXT NOT NULL
+        REFERENCES conversations (id) ON DELETE CASCADE DEFERRABLE INITIALLY DEFERRED,
     key TEXT NOT NULL,
     type TEXT NOT NULL,
     user TEXT,

@@ -35,7 +35,9 @@ class Rows:
         self.deadlines = self._add(f"{conversations} UPDATE SET deadline = excluded.deadline")
         # An ending has a row by now, and brings its time in the place of the deadline.
         self.ended = self._add(f"{conversations} UPDATE SET ended_at = excluded.deadline")
-        self.events = self._add("INSERT INTO events VALUES {}")
+        # Any error rolls the transaction back. FAIL, with the foreign key deferred, spares SQLite
+        # the copy of each page that would let it undo this one statement.
+        self.events = self._add("INSERT OR FAIL INTO events VALUES {}")
         self.outcomes = self._add("REPLACE INTO outcomes VALUES {}")
         self.traces = self._add("INSERT OR IGNORE INTO traces VALUES {}")
         self.jobs = self._add("INSERT INTO jobs (kind, key, conversation_id, position) VALUES {}")

@@ -45,8 +45,8 @@ class Progress:
 
     key: str
     conversation_id: str
-    events: Sequence[StoredEvent] = ()
-    started: Sequence[str] = ()
+    events: tuple[StoredEvent, ...] = ()
+    started: tuple[str, ...] = ()
     deadline: datetime | None = None
     owed: Sequence[str] = ()
 

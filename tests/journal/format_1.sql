@@ -15,7 +15,8 @@ INSERT INTO "conversations" VALUES(2,'b963035adb8696832216b26b','ann','',1798184
 INSERT INTO "conversations" VALUES(3,'876ab19bf521978e95b35c34','bob','',1798184623248372,NULL);
 CREATE TABLE events (
     position INTEGER PRIMARY KEY AUTOINCREMENT,
-    conversation_id TEXT NOT NULL REFERENCES conversations (id) ON DELETE CASCADE,
+    conversation_id TEXT NOT NULL
+        REFERENCES conversations (id) ON DELETE CASCADE DEFERRABLE INITIALLY DEFERRED,
     key TEXT NOT NULL,
     type TEXT NOT NULL,
     user TEXT,
