@@ -1,3 +1,4 @@
+import itertools
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -62,6 +63,16 @@ def asker(runtime: Runtime) -> Ask:
     return ask
 
 
+def asker_with_ids(runtime: Runtime) -> Ask:
+    """As a bot asks, so each id is looked up first."""
+    ids = itertools.count()
+
+    async def ask(key: str, text: str) -> str:
+        return (await runtime.ask(key, text, message_id=f"update-{next(ids)}")).text
+
+    return ask
+
+
 @asynccontextmanager
 async def scratch_settings(durable: bool = True, **values: Any) -> AsyncIterator[Settings]:
     with tempfile.TemporaryDirectory() as folder:
@@ -75,10 +86,16 @@ async def kernel(keys: int, asks: int, kind: str = "plain") -> Figures:
 
 
 async def conversations(
-    keys: int, asks: int, durable: bool = False, earlier: int = 1, waits: bool = False
+    keys: int,
+    asks: int,
+    durable: bool = False,
+    earlier: int = 1,
+    waits: bool = False,
+    ids: bool = False,
 ) -> Figures:
     async with (
         scratch_settings(durable) as settings,
         open_runtime(settings, responder=respond_after_waiting if waits else respond) as runtime,
     ):
-        return await throughput(asker(runtime), keys, asks, earlier)
+        ask = asker_with_ids(runtime) if ids else asker(runtime)
+        return await throughput(ask, keys, asks, earlier)

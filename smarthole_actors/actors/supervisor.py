@@ -14,6 +14,7 @@ from smarthole_actors.actors.group import ActorGroup
 from smarthole_actors.actors.loops import current_loop
 from smarthole_actors.actors.promise import Promise
 from smarthole_actors.actors.restart import RestartPolicy
+from smarthole_actors.actors.thread import run_in_thread
 from smarthole_actors.actors.workers import Workers
 from smarthole_actors.errors import InvalidSettings, RuntimeClosed, WouldDeadlock
 
@@ -85,16 +86,8 @@ class Supervisor:
         return RuntimeClosed("Closed: the 'async with' block that opened this has been left.")
 
     async def run_blocking(self, function: Callable[[], T], *, abandon: bool = False) -> T:
-        """Run disk work in a thread that the host's own threads cannot crowd out.
-
-        A virtual clock would race ahead of a thread, so under one the work runs in place.
-        """
-        if self.loop.virtual:
-            await self.loop.yield_now()
-            return function()
-        return await anyio.to_thread.run_sync(
-            function, abandon_on_cancel=abandon, limiter=self._threads
-        )
+        """Run disk work in a thread that the host's own threads cannot crowd out."""
+        return await run_in_thread(self.loop, function, self._threads, abandon=abandon)
 
     def promise(self) -> Promise[Any]:
         return Promise(self.loop)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import anyio
 
+from smarthole_actors.actors.thread import run_in_thread
 from smarthole_actors.conversation.turn import Responder, Turn
 from smarthole_actors.errors import InvalidSettings, StorageError
 from smarthole_actors.reflection.flow_windows import FlowWindows, advice_for
@@ -58,12 +59,8 @@ class Briefed:
         """Past the vault writer and its lock. Writes are atomic, so each file is whole."""
         read = functools.partial(self._read, files, turn.key, turn.user, turn.text)
         try:
-            if turn._services.loop.virtual:
-                return read()
             with anyio.fail_after(READ_TIMEOUT_SECONDS):
-                return await anyio.to_thread.run_sync(
-                    read, abandon_on_cancel=True, limiter=self.threads
-                )
+                return await run_in_thread(turn._services.loop, read, self.threads, abandon=True)
         except (StorageError, TimeoutError) as error:
             cause = str(error) or f"Reading took over {READ_TIMEOUT_SECONDS:g} s."
             logger.warning("The turn on %r goes on without memories or rules. %s", turn.key, cause)

@@ -7,6 +7,7 @@ import anyio
 from anyio.lowlevel import RunVar
 from pydantic import AfterValidator, BaseModel, Field
 
+from smarthole_actors.actors.thread import run_in_thread
 from smarthole_actors.agent.recall import get_conversation
 from smarthole_actors.agent.tools import ToolFunction
 from smarthole_actors.agent.vault.fence import Fence
@@ -142,11 +143,9 @@ class _Tools:
         kind: RunVar[anyio.CapacityLimiter] = _READERS,
     ) -> str:
         fenced = self._fenced(turn, work)
-        if turn._services.loop.virtual:  # A virtual clock would race ahead of a thread.
-            return fenced()
         if kind.get(None) is None:
             kind.set(anyio.CapacityLimiter(THREADS_PER_KIND))
-        return await anyio.to_thread.run_sync(fenced, abandon_on_cancel=True, limiter=kind.get())
+        return await run_in_thread(turn._services.loop, fenced, kind.get(), abandon=True)
 
     async def _change(self, turn: Turn, work: Callable[[Editor], str]) -> str:
         (writer, folder), now = _vault_of(turn), turn._services.now()
