@@ -1,6 +1,7 @@
 """The actor of one key. It takes a step of the lifecycle only once the journal has kept it."""
 
 from collections.abc import Awaitable, Coroutine
+from datetime import datetime
 from typing import Any
 
 from smarthole_actors.actors import Actor
@@ -16,9 +17,6 @@ from smarthole_actors.events import Ended, MessageAdded, Outcome, new_message_ad
 from smarthole_actors.journal.store import Erased, Progress
 from smarthole_actors.records import Message
 
-# More overdue conversations than this wait in a list, so that they cannot bury live turns.
-_EXPIRING_AT_ONCE = 16
-
 
 class ConversationActor(Actor[Command, Any]):
     """Its one deadline is the turn's timeout while the responder runs, and else the idle one."""
@@ -30,6 +28,15 @@ class ConversationActor(Actor[Command, Any]):
         self._key = key
         self.state: State = None
 
+    def take_up(self, state: Waiting, now: datetime) -> None:
+        """Go on from an earlier run. A deadline that has passed needs no timer."""
+        if now < state.deadline + lifecycle.TICK:
+            self.enter(state)
+        else:
+            self.state = state
+            self._services.open_conversations += 1
+            self._services.overdue.keys.append(self._key)
+
     def enter(self, state: State) -> None:
         self._services.open_conversations += (state is not None) - (self.state is not None)
         self.state = state
@@ -40,10 +47,7 @@ class ConversationActor(Actor[Command, Any]):
         return self._answer(command) if isinstance(command, Mail) else self._obey(command)
 
     async def on_deadline(self) -> None:
-        if self._services.expiring >= _EXPIRING_AT_ONCE:
-            self._services.overdue.append(self._key)
-        else:
-            self._services.expiring += 1
+        if self._services.overdue.may_expire(self._key):
             await self._obey(Expire())
 
     def _on_overrun(self) -> None:
@@ -181,10 +185,7 @@ class ConversationActor(Actor[Command, Any]):
                     await self._keep(self._ended(ending))
                 self.enter(state)
         finally:
-            if services.overdue and not services.closing:
-                services.actors.post(services.overdue.popleft(), Expire())
-            else:
-                services.expiring -= 1
+            services.overdue.expired(go_on=not services.closing)
 
     async def _erase(self, user: str) -> Erased:
         journal = self._services.journal

@@ -1,12 +1,10 @@
 """Accepts each message once: repeated ids, full mailboxes and the `on_busy` policy."""
 
 import random
-from contextlib import nullcontext
-from dataclasses import replace
 
 from smarthole_actors.actors.promise import Promise
 from smarthole_actors.conversation.inputs import checked_content, checked_name
-from smarthole_actors.conversation.mail import Arrival, Mail
+from smarthole_actors.conversation.mail import Arrival, Mail, accepted_at
 from smarthole_actors.conversation.services import Services
 from smarthole_actors.errors import ConversationBusy, InvalidInput
 from smarthole_actors.records import Json, new_message
@@ -47,8 +45,8 @@ class Admission:
         self._actors.post(mail.key, mail)
         return True
 
-    async def accept(self, mail: Mail, *, may_repeat: bool, wait: bool, asks: bool) -> Mail | None:
-        """Return once it is in the journal: with `None`, or with the mail that had its id first."""
+    async def accept(self, mail: Mail, *, may_repeat: bool, wait: bool) -> Mail | None:
+        """Return once it is queued: with `None`, or with the mail that had its id first."""
         if may_repeat and (first := await self._unanswered_twin(mail, wait)) is not None:
             return first
         slot = (mail.key, mail.message.id)
@@ -60,9 +58,6 @@ class Admission:
         finally:
             del self._unanswered.arriving[slot]
             arrival.over.resolve(None)
-        # Its turn can begin before this wait is over, and must then see that the asker waits.
-        with self._actors.waiting_for(mail.key, mail.outcome) if asks else nullcontext():
-            await self.wait_stored(mail)
         return None
 
     async def wait_stored(self, mail: Mail) -> None:
@@ -112,7 +107,7 @@ class Admission:
             if services.settings.on_busy == "interrupt" and not from_own_turn:
                 for earlier in self._unanswered.of(mail.key):
                     earlier.stop("interrupted")
-            mail.message = replace(mail.message, at=services.now())
+            mail.message = accepted_at(services.now(), mail.message)
             self._keep(mail)
 
         self._refuse_if_busy(mail.key)

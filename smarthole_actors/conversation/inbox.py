@@ -2,7 +2,6 @@
 
 import functools
 from contextlib import nullcontext
-from dataclasses import replace
 from typing import get_args
 
 from smarthole_actors.actors.envelope import handled
@@ -11,7 +10,8 @@ from smarthole_actors.conversation.actor import ConversationActor
 from smarthole_actors.conversation.admission import Admission
 from smarthole_actors.conversation.inputs import checked_content, checked_name, checked_title
 from smarthole_actors.conversation.lifecycle import Waiting
-from smarthole_actors.conversation.mail import End, Mail, Record
+from smarthole_actors.conversation.mail import End, Expire, Mail, Record, accepted_at
+from smarthole_actors.conversation.overdue import Overdue
 from smarthole_actors.conversation.services import Services, random_id
 from smarthole_actors.errors import InvalidInput, TurnFailed
 from smarthole_actors.events import Reply
@@ -28,6 +28,7 @@ class Inbox:
             mailbox_size=services.settings.mailbox_size,
             restart=None,
         )
+        services.overdue = Overdue(lambda key: self._actors.post(key, Expire()))
         self._admission = Admission(services)
 
     async def recover(self) -> None:
@@ -37,15 +38,17 @@ class Inbox:
             lambda store: (store.open_conversations(), store.pending_mail())
         )
         # No await from here on, or a deadline could fire before the mail that beat it is back.
+        now = services.now()
         for key, conversation_id, deadline in conversations:
             actor = ConversationActor(services, key)
             self._actors.adopt(key, actor)
-            actor.enter(Waiting(conversation_id, deadline))
+            actor.take_up(Waiting(conversation_id, deadline), now)
         for key, message, attempts in pending:
             mail = Mail(services.loop, key, message)
             mail.attempts, mail.stored = attempts, services.journal.kept
             self._unanswered.add(mail)
             self._actors.post(key, mail)
+        services.overdue.work_off()
 
     async def ask(
         self, key: str, text: str, message_id: str | None, user: str | None, data: Json, wait: bool
@@ -58,13 +61,15 @@ class Inbox:
         else:
             self._actors.refuse_deadlock(key)
             with services.lending_slot():
-                first = await admission.accept(
-                    mail, may_repeat=message_id is not None, wait=wait, asks=True
-                )
+                first = await admission.accept(mail, may_repeat=message_id is not None, wait=wait)
                 mail = first or mail
-                if mail.outcome.done:
-                    await services.loop.yield_now()
-                outcome = await self._actors.wait_on(key, mail.outcome)
+                # Its turn can begin before the commit is reported, and must see that this waits.
+                with self._actors.waiting_for(key, answer := mail.outcome):
+                    if first is None:
+                        await admission.wait_stored(mail)
+                    elif answer.done:
+                        await services.loop.yield_now()
+                    outcome = await answer.wait()
         if outcome.type == "turn_failed":
             failed = TurnFailed(f"The turn failed. {outcome.error}", outcome.conversation_id)
             raise failed from mail.cause
@@ -80,9 +85,9 @@ class Inbox:
             await admission.wait_stored(mail)
         else:
             with nullcontext() if self._actors.has_room(key) else services.lending_slot():
-                first = await admission.accept(
-                    mail, may_repeat=message_id is not None, wait=wait, asks=False
-                )
+                first = await admission.accept(mail, may_repeat=message_id is not None, wait=wait)
+                if first is None:
+                    await admission.wait_stored(mail)
         await services.loop.yield_now()
         return Receipt(key, mail.message.id, duplicate=first is not None)
 
@@ -101,7 +106,7 @@ class Inbox:
 
         def accept() -> None:
             self._services.refuse_if_closing(from_inside=inside)
-            record.message = replace(record.message, at=self._services.now())
+            record.message = accepted_at(self._services.now(), record.message)
 
         recorded: Promise[None] = Promise(self._services.loop)
         with self._services.lending_slot():

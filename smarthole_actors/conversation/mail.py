@@ -12,9 +12,13 @@ from smarthole_actors.actors.stoppable import Stoppable
 from smarthole_actors.errors import StorageError
 from smarthole_actors.events import Outcome
 from smarthole_actors.journal.calls import Acceptance
-from smarthole_actors.records import Message
+from smarthole_actors.records import Message, new_message
 
 StopReason: TypeAlias = Literal["cancelled", "interrupted", "timeout"]
+
+
+def accepted_at(when: datetime, sent: Message) -> Message:
+    return new_message(sent.id, sent.role, sent.text, when, sent.user, sent.data)
 
 
 class Mail(Stoppable):

@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections import deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from typing import Any
 
 from smarthole_actors.actors import ActorGroup, Supervisor
 from smarthole_actors.conversation.mail import Command, Unanswered
+from smarthole_actors.conversation.overdue import Overdue
 from smarthole_actors.conversation.slots import TurnSlots
 from smarthole_actors.conversation.turn import Responder, Turn
 from smarthole_actors.errors import RuntimeClosed
@@ -40,11 +40,10 @@ class Services:
     new_conversation_id: Callable[[str], str]
 
     actors: ActorGroup[Command, Any] = field(init=False)
+    overdue: Overdue = field(init=False)
     owed_on_ending: tuple[str, ...] = ()
     unanswered: Unanswered = field(default_factory=Unanswered)
     running: dict[str, Turn] = field(default_factory=dict)
-    overdue: deque[str] = field(default_factory=deque)
-    expiring: int = 0
     open_conversations: int = 0
     closing: bool = False
 

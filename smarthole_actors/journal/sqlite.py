@@ -111,7 +111,8 @@ class SqliteStore(SqliteJobs):
 
     def open_conversations(self) -> list[OpenConversation]:
         rows = self._sql(
-            "SELECT key, id, deadline FROM conversations WHERE owner = ? AND ended_at IS NULL",
+            """SELECT key, id, deadline FROM conversations
+            WHERE owner = ? AND ended_at IS NULL ORDER BY deadline, number""",
             (self._owner,),
         )
         return [OpenConversation(key, id_, load_time(deadline)) for key, id_, deadline in rows]

@@ -107,7 +107,9 @@ class Store(Protocol):
 
     def advance(self, *steps: Progress) -> None: ...
 
-    def open_conversations(self) -> list[OpenConversation]: ...
+    def open_conversations(self) -> list[OpenConversation]:
+        """In order of deadline."""
+        ...
 
     def pending_mail(self) -> list[PendingMail]:
         """In order of acceptance."""
