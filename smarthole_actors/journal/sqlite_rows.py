@@ -1,7 +1,7 @@
 """Gathers the rows of a transaction, to write each table with a few statements.
 
-A statement per row would be slower, and worse: each one gives up the GIL, and gets it back from a
-busy event loop only after 5 ms.
+A statement per row would be slower, and worse: each one gives up the GIL, and waits
+milliseconds to get it back from a busy event loop.
 """
 
 import itertools

@@ -1,10 +1,13 @@
-from datetime import timedelta
+from contextlib import closing
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from smarthole_actors import Settings, open_runtime
+from smarthole_actors import Message, MessageAdded, Settings, open_runtime
+from smarthole_actors.journal.store import Progress
+from smarthole_actors.storage import open_storage
 from smarthole_actors.testing import check_promises, open_simulation
-from tests.hosts import obey, transcripts
+from tests.hosts import arrived, obey, transcripts
 from tests.support import real_time, virtual_time
 
 
@@ -19,6 +22,28 @@ async def test_a_deadline_resumes_and_an_overdue_one_has_its_true_end_time(down_
         await simulation.advance(51)
     assert simulation.run.conversations[0].ended_at == reply.at + timedelta(seconds=60)
     check_promises(simulation.run)
+
+
+@virtual_time
+async def test_a_crowd_of_overdue_conversations_ends_oldest_first_and_lets_live_mail_pass(
+    with_vault,
+):
+    settings, keys = with_vault(idle_timeout=60), [f"chat {number}" for number in range(200)]
+    yesterday = datetime.now(UTC) - timedelta(days=1)
+    with closing(open_storage(settings).store) as store, store.transaction():
+        for age, key in enumerate(keys):
+            at = yesterday - timedelta(seconds=age)
+            added = MessageAdded(key, key, at, Message("m", "user", "old", at, key))
+            store.advance(Progress(key, key, (added,), deadline=at))
+    async with open_runtime(settings, responder=obey) as runtime, runtime.view_all() as view:
+        await runtime.ask(keys[0], "new")
+        assert runtime.statistics().open_conversations > len(keys) / 2
+        await runtime.wait_settled()
+        ended = [event.key for event in await arrived(view) if event.type == "ended"]
+        assert await transcripts(runtime, keys[0]) == [["old"], ["new", "re new"]]
+        assert runtime.statistics().open_conversations == 1
+    ended.remove(keys[0])
+    assert ended == keys[:0:-1]
 
 
 @virtual_time
