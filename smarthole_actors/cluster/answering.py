@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from smarthole_actors.cluster import reading
 from smarthole_actors.cluster.client import current_turn
+from smarthole_actors.cluster.durable import raise_if_given_up
 from smarthole_actors.cluster.equipment import Equipment
 from smarthole_actors.cluster.wire import Reading
 from smarthole_actors.conversation.mail import StopReason
@@ -95,13 +96,6 @@ class Answerer:
             )
             body = dump_event(outcome_of(around, turn, _Brake(), refusal)[0])
         return Answer(event=body, ends=turn._ends, title=turn._title).model_dump_json()
-
-
-def raise_if_given_up() -> None:
-    """The SDK cancels a step whose connection is lost. That is no failure: it will run again."""
-    task = asyncio.current_task()
-    if task is not None and task.cancelling():
-        raise asyncio.CancelledError
 
 
 class _Brake:

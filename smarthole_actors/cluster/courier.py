@@ -5,8 +5,7 @@ from datetime import timedelta
 
 import restate
 
-from smarthole_actors.cluster.answering import raise_if_given_up
-from smarthole_actors.cluster.durable import MARGIN, step, virtual_object
+from smarthole_actors.cluster.durable import MARGIN, raise_if_given_up, step, virtual_object
 from smarthole_actors.cluster.equipment import Equipment
 from smarthole_actors.cluster.lanes import FAILED_JOBS_KEPT
 from smarthole_actors.cluster.wire import COURIER, Nothing, Stored

@@ -2,7 +2,9 @@
 it the recorded result of each step. So all that can differ between runs is read inside a step.
 """
 
+import asyncio
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
@@ -24,6 +26,8 @@ RETRIES = restate.InvocationRetryPolicy(
     max_interval=timedelta(seconds=5),
     max_attempts=2**31 - 1,
 )
+
+_step_task: ContextVar[asyncio.Task[Any] | None] = ContextVar("step_task", default=None)
 
 
 class Policy(BaseModel):
@@ -58,9 +62,19 @@ def step(
     ctx: restate.Context, name: str, kind: type[M], work: Callable[[], Awaitable[M]]
 ) -> restate.RestateDurableFuture[M]:
     async def action() -> M:
-        return await work()
+        # The host's code gets a task of its own, which it may leave marked as cancelled:
+        # before Python 3.13, a TaskGroup does that when a child fails.
+        _step_task.set(asyncio.current_task())
+        return await asyncio.ensure_future(work())
 
     return ctx.run_typed(name, action, restate.RunOptions(type_hint=kind))
+
+
+def raise_if_given_up() -> None:
+    """The SDK cancels a step whose connection is lost. That is no failure: it will run again."""
+    task = _step_task.get()
+    if task is not None and task.cancelling():
+        raise asyncio.CancelledError
 
 
 async def moment(ctx: restate.Context, policy: Policy, run_id: str = "") -> Moment:

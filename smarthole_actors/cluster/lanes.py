@@ -10,8 +10,14 @@ import restate
 from pydantic import BaseModel
 
 from smarthole_actors.cluster import reading
-from smarthole_actors.cluster.answering import raise_if_given_up
-from smarthole_actors.cluster.durable import MARGIN, call, send, step, virtual_object
+from smarthole_actors.cluster.durable import (
+    MARGIN,
+    call,
+    raise_if_given_up,
+    send,
+    step,
+    virtual_object,
+)
 from smarthole_actors.cluster.equipment import Equipment
 from smarthole_actors.cluster.wire import CHAT, LANE, Owed, Reading, Settled, Target, address_of
 from smarthole_actors.cluster.writing import WRITE, Write, as_terminal

@@ -1,5 +1,6 @@
 """A host's code, the same in one process and on a worker. It notes what it does in a folder."""
 
+import asyncio
 import json
 import os
 import time
@@ -84,9 +85,19 @@ async def _obey(turn, command, rest=""):  # noqa: C901
             call, url = rest.split()
             async with connect(url) as cluster:
                 await (cluster.end(turn.key) if call == "end" else cluster.ask(turn.key, "hi"))
+        case "group":
+            await _fail_in_a_task_group()
         case "long":
             return "é" * int(rest)
     return f"{len(turn.history)} {turn.text[:40]}"
+
+
+async def _fail_in_a_task_group():
+    async def tool():
+        raise ValueError("the tool broke")
+
+    async with asyncio.TaskGroup() as tasks:
+        tasks.create_task(tool())
 
 
 async def deliver(outcome):
@@ -98,6 +109,8 @@ async def tally(context):
     note("tally", conversation.key, messages=len(conversation.messages))
     if conversation.messages[0].text == "slow tally":
         await anyio.sleep(0.3)
+    if conversation.messages[0].text == "group":
+        await _fail_in_a_task_group()
     note("tally over", conversation.key)
 
 

@@ -220,6 +220,17 @@ async def test_a_reply_too_large_for_restate_fails_its_turn(rig, key):
 
 
 @on_asyncio
+async def test_a_failure_in_an_asyncio_task_group_fails_its_turn_or_reflection(rig, key):
+    async with connect(rig.url) as cluster:
+        with anyio.fail_after(20), pytest.raises(TurnFailed, match="the tool broke"):
+            await cluster.ask(key, "group")
+        await cluster.end(key)
+        await settled(cluster, key)
+    assert len(notes("turn", key)) == len(notes("tally", key)) == 1
+    assert f"The tally of '{key}' failed" in rig.logs()
+
+
+@on_asyncio
 async def test_a_responder_may_end_its_own_key_but_not_ask_it(rig, key):
     async with connect(rig.url) as cluster:
         with pytest.raises(TurnFailed, match="asked its own key"):
