@@ -13,7 +13,9 @@ from smarthole_actors.conversation.services import random_id
 from smarthole_actors.errors import InvalidSettings, RuntimeClosed, describe
 from smarthole_actors.text import shorten
 from smarthole_actors.vault.entry import Entry
-from smarthole_actors.vault.retrospections import RetrospectionFile
+from smarthole_actors.vault.files import Files
+from smarthole_actors.vault.page import Page
+from smarthole_actors.vault.retrospections import PATH, RetrospectionFile
 
 WRITE = Target(VAULT, "vault", "write")
 
@@ -58,11 +60,19 @@ class Vault:
         writer, steps = self._equipment.writer, self._equipment.steps
         if writer is None or (write.entry is None and write.kind not in steps):
             raise InvalidSettings("This worker has no vault, or other switches than the others.")
-        if write.entry is not None:
-            entries = [replace(write.entry, maybe_written=again or write.entry.maybe_written)]
+        if (entry := write.entry) is not None:
             # Not `writer.prepend`, which rests to let entries gather. Here none can.
-            await writer.run(lambda files: RetrospectionFile(files).prepend(entries))
+            await writer.run(lambda files: _prepend_once(files, entry, again))
         else:
             step = steps[write.kind]
             plan = step.plan_type.model_validate_json(write.plan)
             (await writer.run(lambda files: step.apply(files, plan))).log()
+
+
+def _prepend_once(files: Files, entry: Entry, again: bool) -> None:
+    if again or entry.maybe_written:
+        entry = replace(entry, maybe_written=True)
+    # A first attempt can come last, on a worker that was cut off. It spares only the archives.
+    elif entry.conversation_id in Page.parse(files.read(PATH)).conversation_ids():
+        return
+    RetrospectionFile(files).prepend([entry])
