@@ -21,6 +21,7 @@ ANSWER_SECONDS = LONGEST_WAIT_SECONDS + 20.0
 MAX_IDLE_CLIENTS = 100
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
+_HELD_SECONDS = 5.0
 
 
 class _Sent(BaseModel):
@@ -91,11 +92,13 @@ class Ingress:
 
     async def _insist(self, path: str, body: str, headers: dict[str, str]) -> httpx.Response:
         pause, give_up_at = _FIRST_PAUSE_SECONDS, math.inf
+        may_take_long = "idempotency-key" in headers and not path.endswith("/send")
         while True:
+            began = anyio.current_time()
             try:
                 response = await self._request(path, body, headers)
             except httpx.ReadTimeout as error:
-                if "idempotency-key" not in headers or path.endswith("/send"):
+                if not may_take_long:
                     raise StorageError(
                         f"Restate at {self.shown_url} gave no answer in {self._timeout.read:g} s. "
                         "Check that a worker is running, and that Restate can reach it."
@@ -104,6 +107,9 @@ class Ingress:
                 continue  # Only asking again tells a long turn from a dead connection.
             except httpx.RequestError as error:
                 trouble = describe(error)
+                was_cut = isinstance(error, httpx.ReadError | httpx.RemoteProtocolError)
+                if may_take_long and was_cut and anyio.current_time() - began >= _HELD_SECONDS:
+                    give_up_at = math.inf  # Restate was there meanwhile: this is a new absence.
             else:
                 if response.status_code < 500 and response.status_code != 429:
                     return response
