@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 
 from smarthole_actors.cluster import reading
-from smarthole_actors.cluster.ingress import Ingress
+from smarthole_actors.cluster.ingress import Ingress, Stopped
 from smarthole_actors.cluster.view import ClusterView
 from smarthole_actors.cluster.wire import (
     CHAT,
@@ -67,7 +67,10 @@ class Cluster:
         if _own_turn(key):
             raise WouldDeadlock(f"The turn on {key!r} asked its own key. Use tell.")
         with _naming(id_):
-            stored = await self._ingress.call(_chat(key, "turn"), letter, Stored, once=id_)
+            try:
+                stored = await self._ingress.call(_chat(key, "turn"), letter, Stored, once=id_)
+            except Stopped:
+                raise TurnFailed("The turn failed. It was stopped in Restate.") from None
         outcome = stored.event()
         if isinstance(outcome, TurnFailure):
             raise TurnFailed(f"The turn failed. {outcome.error}", outcome.conversation_id)

@@ -24,6 +24,10 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
 _HELD_SECONDS = 5.0
 
 
+class Stopped(StorageError):
+    """An operator cancelled or killed the invocation. Repeating its key gets the same answer."""
+
+
 class _Sent(BaseModel):
     status: str
 
@@ -69,7 +73,8 @@ class Ingress:
                 f"{self.shown_url} answered {_said(response)}. Check that this is the right port "
                 "of Restate, and that 'smarthole-actors worker' has registered there."
             )
-        raise StorageError(f"Restate at {self.shown_url} answered {_said(response)}.")
+        kind = Stopped if response.status_code == 409 else StorageError
+        raise kind(f"Restate at {self.shown_url} answered {_said(response)}.")
 
     async def aclose(self) -> None:
         self._closed = True

@@ -211,6 +211,21 @@ async def test_a_key_goes_on_after_an_operator_stops_its_turn(rig, key, action, 
     assert conversation.messages[0].status == status
 
 
+@pytest.mark.parametrize("action", ["cancel", "kill"])
+@on_asyncio
+async def test_ask_fails_for_waiting_mail_that_an_operator_removes(rig, key, action):
+    waiting = f"select id from sys_invocation where target like '%/{key}/turn' and status='pending'"
+    async with connect(rig.url) as cluster:
+        await cluster.tell(key, "hold")
+        await until(lambda: notes("turn", key))
+        asking = asyncio.ensure_future(cluster.ask(key, "next", message_id="m"))
+        (turn,) = await until(lambda: rig.query(waiting))
+        rig.http.patch(f"{rig.admin_url}/invocations/{turn['id']}/{action}").raise_for_status()
+        with pytest.raises(TurnFailed, match="stopped in Restate"):
+            await asking
+        release(key)
+
+
 @on_asyncio
 async def test_a_reply_too_large_for_restate_fails_its_turn(rig, key):
     async with connect(rig.url) as cluster:
