@@ -1,9 +1,11 @@
 """The virtual object of one key. Restate runs its exclusive handlers one at a time, in order."""
 
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 
 import restate
+from pydantic import ValidationError
 
 from smarthole_actors.cluster.answering import Answer, Answerer
 from smarthole_actors.cluster.driver import Driver, Timer
@@ -20,10 +22,12 @@ from smarthole_actors.cluster.wire import (
     Reading,
     Settled,
     Stored,
+    address_of,
 )
 from smarthole_actors.conversation.services import random_id
 from smarthole_actors.events import Reply
 from smarthole_actors.journal.codec import load_event, load_message
+from smarthole_actors.records import Message
 
 # Long enough for a caller who lost the answer to ask again.
 _ANSWER_KEPT = timedelta(minutes=10)
@@ -50,11 +54,11 @@ class Chat:
         return chat
 
     async def turn(self, ctx: restate.ObjectContext, letter: Letter) -> Stored:
+        message = _message_in(letter, ctx.key())
         ledger, run_id = await Ledger.open(ctx), random_id()
         began = await moment(ctx, self._equipment.policy, run_id)
         driver = Driver(ctx, ledger, began)
 
-        message = load_message(letter.message)
         message = replace(message, at=min(message.at, began.now))  # The caller's clock may be fast.
         stop_id, stop = ctx.awakeable(type_hint=Nothing)
         running = Running(
@@ -123,3 +127,12 @@ class Chat:
     async def _open(self, ctx: restate.ObjectContext) -> tuple[Ledger, Driver]:
         ledger = await Ledger.open(ctx)
         return ledger, Driver(ctx, ledger, await moment(ctx, self._equipment.policy))
+
+
+def _message_in(letter: Letter, address: str) -> Message:
+    """Any error but a terminal one would be tried for ever, in front of the key's other mail."""
+    with suppress(ValidationError):
+        message = load_message(letter.message)
+        if message.at.tzinfo is not None and address_of(letter.key) == address:
+            return message
+    raise restate.TerminalError("This is no message for this key. Send it with connect().", 400)

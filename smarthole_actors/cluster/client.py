@@ -16,6 +16,7 @@ from smarthole_actors.cluster.wire import (
     EndRequest,
     Excerpt,
     Letter,
+    NewerFormat,
     Nothing,
     Reading,
     Stored,
@@ -30,7 +31,7 @@ from smarthole_actors.conversation.inputs import (
 )
 from smarthole_actors.conversation.services import random_id
 from smarthole_actors.conversation.turn import Turn
-from smarthole_actors.errors import StorageError, TurnFailed, WouldDeadlock
+from smarthole_actors.errors import InvalidSettings, StorageError, TurnFailed, WouldDeadlock
 from smarthole_actors.events import Reply, TurnFailure
 from smarthole_actors.journal.codec import dump_message
 from smarthole_actors.records import Conversation, Json, Message, Receipt
@@ -163,12 +164,15 @@ async def connect(url: str) -> AsyncIterator[Cluster]:
         url: Restate's ingress, such as `http://localhost:8080`.
 
     Raises:
-        InvalidSettings: if that is no ingress, or no worker has registered there.
+        InvalidSettings: if that is no ingress, no worker has registered there, or the workers
+            use a newer format.
         StorageError: if Restate or its workers do not answer.
     """
     first = Ingress(url, _FIRST_CONTACT_SECONDS, _FIRST_ANSWER_SECONDS)
     try:
         workers = await first.call(Target(WORKERS, "", "describe"), Nothing(), Description)
+    except NewerFormat as error:
+        raise InvalidSettings(str(error)) from None
     finally:
         await first.aclose()
     ingress = Ingress(url)

@@ -7,9 +7,9 @@ page, and reads only those of its own conversation. A position is a page's numbe
 from datetime import datetime
 
 import restate
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from smarthole_actors.cluster.wire import Excerpt, Reading, Stored
+from smarthole_actors.cluster.wire import Excerpt, Reading, Stored, Versioned
 from smarthole_actors.events import Ended, StoredEvent
 from smarthole_actors.journal.codec import dump_event
 
@@ -46,8 +46,9 @@ class Running(BaseModel):
     user: str
 
 
-class Head(BaseModel):
-    """
+class Head(Versioned):
+    """Its format is the pages' too. Reading a newer one fails, so Restate tries another worker.
+
     Attributes:
         began: The position in front of the open conversation, or of the next one.
         timer: When the one delayed call that counts is due.
@@ -60,7 +61,7 @@ class Head(BaseModel):
     running: Running | None = None
     timer: datetime | None = None
     watched: bool = False
-    owed: dict[str, int] = {}
+    owed: dict[str, int] = Field(default_factory=dict)
 
     tail: Page = Page()
     position: int = 0

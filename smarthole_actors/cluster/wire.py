@@ -5,10 +5,14 @@ import re
 from datetime import datetime
 from typing import NamedTuple
 
-from pydantic import BaseModel
+from pydantic import AwareDatetime, BaseModel, PositiveInt, field_validator
 
+from smarthole_actors.errors import StorageError
 from smarthole_actors.events import StoredEvent
 from smarthole_actors.journal.codec import load_event
+
+FORMAT = 1
+"""Of all that is stored or sent. Raise it for a change that an earlier release would misread."""
 
 CHAT = "SmartHoleChat"
 BELL = "SmartHoleBell"
@@ -39,7 +43,25 @@ class Nothing(BaseModel):
     pass
 
 
-class Description(BaseModel):
+class NewerFormat(StorageError):
+    """No ValueError, which pydantic would list among the fields that it does not know."""
+
+
+class Versioned(BaseModel):
+    format: int = FORMAT
+
+    @field_validator("format")
+    @classmethod
+    def _refuse_newer(cls, found: int) -> int:
+        if found > FORMAT:
+            raise NewerFormat(
+                f"The cluster has format {found}, newer than the {FORMAT} that this release "
+                "knows. Upgrade smarthole-actors."
+            )
+        return found
+
+
+class Description(Versioned):
     """What a caller has to know of the workers' settings."""
 
     max_message_bytes: int
@@ -51,7 +73,7 @@ class Letter(BaseModel):
 
 
 class EndRequest(BaseModel):
-    requested_at: datetime
+    requested_at: AwareDatetime
     title: str | None
 
 
@@ -75,7 +97,7 @@ class Reading(BaseModel):
     """The events behind `after`, or those of the `newest` conversations, or else none."""
 
     after: int | None = None
-    newest: int | None = None
+    newest: PositiveInt | None = None
     until: int | None = None
 
 
