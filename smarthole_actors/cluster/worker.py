@@ -47,6 +47,9 @@ class _Server(uvicorn.Server):
         """A handler ends only with its connection. Restate then gives its work to another."""
         for connection in list(self.server_state.connections):
             connection.transport.abort()
+        # After a sys.exit in the host's code, the SDK's task that would notice is already gone.
+        for handler in self.server_state.tasks:
+            handler.cancel()
 
 
 @asynccontextmanager

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import sys
 import time
 from pathlib import Path
 
@@ -85,6 +86,8 @@ async def _obey(turn, command, rest=""):  # noqa: C901
             call, url = rest.split()
             async with connect(url) as cluster:
                 await (cluster.end(turn.key) if call == "end" else cluster.ask(turn.key, "hi"))
+        case "exit" if turn.attempt == 1:
+            sys.exit(3)
         case "group":
             await _fail_in_a_task_group()
         case "long":

@@ -179,6 +179,14 @@ async def test_a_worker_that_is_interrupted_leaves_its_turn_to_another(rig, key)
 
 
 @on_asyncio
+async def test_a_worker_whose_responder_exits_is_gone_and_leaves_its_turn_to_another(rig, key):
+    async with connect(rig.url) as cluster:
+        assert (await cluster.ask(key, "exit")).text == "0 exit"
+    first, _ = notes("turn", key)
+    assert rig.workers.pop(first["pid"]).wait(30) == 3
+
+
+@on_asyncio
 async def test_a_failed_reflection_tells_no_view_and_can_be_run_again(rig, key):
     async with connect(rig.url) as cluster:
         reply = await cluster.ask(key, f"review:{key}:fail")
