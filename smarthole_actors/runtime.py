@@ -259,11 +259,12 @@ class Runtime:
 
     def _pass_on(self, news: News) -> None:
         self._views.publish(news.events)
-        for event in news.events if news.owed_jobs else ():
-            if isinstance(event, Ended):
-                self._jobs.look_for_jobs()
-            elif self._couriers and isinstance(event, TurnOutcome):
-                self._couriers.look_for_mail(event.key)
+        if news.owed_jobs:
+            for event in news.events:
+                if isinstance(event, Ended):
+                    self._jobs.look_for_jobs()
+                elif self._couriers and isinstance(event, TurnOutcome):
+                    self._couriers.look_for_mail(event.key)
         if news.jobs_changed:
             self._jobs.look_for_jobs(from_start=True)
             if self._couriers:

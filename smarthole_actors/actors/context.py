@@ -12,7 +12,7 @@ class Pause:
     """A wait for which a handler gives up its task. It goes on in whichever task is free.
 
     Cancel scopes belong to tasks, so it must be awaited outside of any. It ends with `end`, or
-    once the loop has stopped.
+    when the loop stops: check for that both before and after.
     """
 
     __slots__ = ("_context", "_work", "_workers")

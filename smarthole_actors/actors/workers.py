@@ -18,7 +18,10 @@ _HANDLERS_PER_ROUND = 128
 
 class Runnable(Protocol):
     def run(self) -> Awaitable[None] | None:
-        """Work until done, or until the first wait. The rest must be awaited at once."""
+        """Work until done, or until the first wait. The rest must be awaited at once.
+
+        Once the loop has stopped, it must give up without waiting.
+        """
 
 
 class Workers:
@@ -29,6 +32,7 @@ class Workers:
         self._waiting_for_quiet: list[Any] = []
         self.paused: dict[Runnable, None] = {}
         self.unfinished = 0
+        loop.on_stop = self._release_paused
 
     def schedule(self, work: Runnable) -> None:
         """Run `work` once. It calls `finished` when it is done."""
@@ -38,7 +42,7 @@ class Workers:
             self._start_task()
 
     def resume(self, work: Runnable) -> None:
-        """Go on with work that put itself in `paused`. Once the loop stops, `close` does that."""
+        """Go on with work that put itself in `paused`. Stopping has done that already."""
         if not self._loop.stopping:
             del self.paused[work]
             self._ready.append(work)
@@ -55,11 +59,14 @@ class Workers:
         return self._loop.park(self._waiting_for_quiet)
 
     def close(self) -> None:
-        """Let work see that the loop has stopped, if it is paused or its task never began."""
-        self._ready += self.paused
-        self.paused.clear()
+        """Let work see that the loop has stopped, if asyncio cancelled its task before it began."""
         while self._ready:
             self._ready.popleft().run()
+
+    def _release_paused(self) -> None:
+        """No cancellation reaches work that has no task, and a shielded task may wait for it."""
+        while self.paused:
+            self.paused.popitem()[0].run()
 
     def _start_task(self) -> None:
         self._free_tasks += 1

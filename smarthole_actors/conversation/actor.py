@@ -35,7 +35,7 @@ class ConversationActor(Actor[Command, Any]):
         else:
             self.state = state
             self._services.open_conversations += 1
-            self._services.overdue.keys.append(self._key)
+            self._services.overdue.add(self._key)
 
     def enter(self, state: State) -> None:
         self._services.open_conversations += (state is not None) - (self.state is not None)
@@ -185,7 +185,7 @@ class ConversationActor(Actor[Command, Any]):
                     await self._keep(self._ended(ending))
                 self.enter(state)
         finally:
-            services.overdue.expired(go_on=not services.closing)
+            services.overdue.expired(go_on=not (services.closing or services.loop.stopping))
 
     async def _erase(self, user: str) -> Erased:
         journal = self._services.journal

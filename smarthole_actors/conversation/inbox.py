@@ -28,7 +28,7 @@ class Inbox:
             mailbox_size=services.settings.mailbox_size,
             restart=None,
         )
-        services.overdue = Overdue(lambda key: self._actors.post(key, Expire()))
+        services.overdue = Overdue(self._start_expiry)
         self._admission = Admission(services)
 
     async def recover(self) -> None:
@@ -154,6 +154,15 @@ class Inbox:
         """Release whoever still waits for a reply."""
         for mail in self._unanswered:
             mail.outcome.reject(self._services.supervisor.closed_error())
+
+    def _start_expiry(self, key: str) -> bool:
+        """Behind a turn it would hold up all the others, so a busy key is left to its timer."""
+        if self._actors.is_idle(key):
+            self._actors.post(key, Expire())
+            return True
+        if isinstance(actor := self._actors.actor(key), ConversationActor):
+            actor.enter(actor.state)
+        return False
 
     async def _admit(self) -> None:
         await self._services.loop.raise_if_cancelled()

@@ -11,7 +11,7 @@ from smarthole_actors.actors.promise import Promise
 from smarthole_actors.actors.stoppable import Stoppable
 from smarthole_actors.errors import StorageError
 from smarthole_actors.events import Outcome
-from smarthole_actors.journal.calls import Acceptance
+from smarthole_actors.journal.calls import PromisedCall
 from smarthole_actors.records import Message, new_message
 
 StopReason: TypeAlias = Literal["cancelled", "interrupted", "timeout"]
@@ -43,7 +43,7 @@ class Mail(Stoppable):
         "withdrawn",
     )
 
-    stored: Acceptance
+    stored: PromisedCall[None]
 
     def __init__(self, loop: Loop, key: str, message: Message) -> None:
         super().__init__(loop)

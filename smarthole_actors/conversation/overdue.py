@@ -7,18 +7,21 @@ _AT_ONCE = 16
 class Overdue:
     """Lets only a few conversations expire at once, so that many cannot bury live turns.
 
-    `expire(key)` is called when that key's turn has come, and must lead to `expired`.
+    `start(key)` is called when that key is next. If it returns true, `expired` must follow.
     """
 
-    def __init__(self, expire: Callable[[str], None]) -> None:
-        self.keys: deque[str] = deque()
-        self._expire = expire
+    def __init__(self, start: Callable[[str], bool]) -> None:
+        self._start = start
+        self._keys: deque[str] = deque()
         self._expiring = 0
 
+    def add(self, key: str) -> None:
+        self._keys.append(key)
+
     def may_expire(self, key: str) -> bool:
-        """Whether it can go ahead now. If not, it waits for its turn."""
+        """Whether it can go ahead now. If not, it is added."""
         if self._expiring >= _AT_ONCE:
-            self.keys.append(key)
+            self.add(key)
             return False
         self._expiring += 1
         return True
@@ -29,6 +32,5 @@ class Overdue:
             self.work_off()
 
     def work_off(self) -> None:
-        while self.keys and self._expiring < _AT_ONCE:
-            self._expiring += 1
-            self._expire(self.keys.popleft())
+        while self._keys and self._expiring < _AT_ONCE:
+            self._expiring += self._start(self._keys.popleft())

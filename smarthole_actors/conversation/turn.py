@@ -1,5 +1,5 @@
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 from smarthole_actors.conversation.inputs import as_json, as_text, checked_title
 from smarthole_actors.conversation.surroundings import Surroundings
@@ -84,7 +84,7 @@ class Turn:
 
     @property
     def user(self) -> str:
-        return self.messages[-1].user or self.key
+        return cast(str, self.messages[-1].user)
 
     @property
     def message_id(self) -> str:

@@ -28,17 +28,14 @@ class Call(Protocol):
     def settle(self) -> None: ...
 
 
-class FunctionCall(Promise[T]):
-    __slots__ = ("_function", "_result", "failure", "writes")
+class PromisedCall(Promise[T]):
+    __slots__ = ("_result", "failure")
 
-    def __init__(self, loop: Loop, function: Callable[[Store], T], writes: bool) -> None:
+    _result: T
+
+    def __init__(self, loop: Loop) -> None:
         super().__init__(loop)
-        self._function = function
-        self.writes = writes
         self.failure: Exception | None = None
-
-    def apply(self, store: Store) -> None:
-        self._result = self._function(store)
 
     def settle(self) -> None:
         if self.failure is None:
@@ -47,22 +44,29 @@ class FunctionCall(Promise[T]):
             self.reject(self.failure)
 
 
-class Acceptance(Promise[None]):
-    __slots__ = ("failure", "key", "message")
+class FunctionCall(PromisedCall[T]):
+    __slots__ = ("_function", "writes")
 
-    writes = True
-    key: str
-    message: Message
-    failure: Exception | None
+    def __init__(self, loop: Loop, function: Callable[[Store], T], writes: bool) -> None:
+        super().__init__(loop)
+        self._function, self.writes = function, writes
 
     def apply(self, store: Store) -> None:
-        store.accept(self.key, self.message)
+        self._result = self._function(store)
 
-    def settle(self) -> None:
-        if self.failure is None:
-            self.resolve(None)
-        else:
-            self.reject(self.failure)
+
+class Acceptance(PromisedCall[None]):
+    __slots__ = ("_key", "_message")
+
+    writes = True
+
+    def __init__(self, loop: Loop, key: str, message: Message) -> None:
+        super().__init__(loop)
+        self._key, self._message = key, message
+
+    def apply(self, store: Store) -> None:
+        store.accept(self._key, self._message)
+        self._result = None
 
 
 class Advance(Pause):
@@ -74,7 +78,7 @@ class Advance(Pause):
     settle = Pause.end
 
     def __init__(
-        self, workers: Workers, steps: Sequence[Progress], after: Acceptance | None
+        self, workers: Workers, steps: Sequence[Progress], after: PromisedCall[None] | None
     ) -> None:
         super().__init__(workers)
         self._steps = steps

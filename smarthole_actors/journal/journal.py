@@ -13,7 +13,7 @@ from smarthole_actors.actors import Actor, Supervisor
 from smarthole_actors.actors.promise import Promise
 from smarthole_actors.actors.thread import OwnThread
 from smarthole_actors.errors import StorageError
-from smarthole_actors.journal.calls import Acceptance, Advance, Call, FunctionCall
+from smarthole_actors.journal.calls import Acceptance, Advance, Call, FunctionCall, PromisedCall
 from smarthole_actors.journal.database import storage_error
 from smarthole_actors.journal.store import News, Progress, Store
 from smarthole_actors.journal.transcript import TranscriptCache
@@ -55,16 +55,14 @@ class Journal(Actor[None, None]):
         self.listeners: list[Callable[[News], None]] = []
         self.owed_jobs = self.failed_jobs = 0
         self.cached_transcript = self._transcripts.get
-        self.kept = Acceptance(supervisor.loop)
+        self.kept: PromisedCall[None] = PromisedCall(supervisor.loop)
         """Stands for any write that is already made."""
-        self.kept.failure = None
         self.kept.resolve(None)
 
-    def accept(self, key: str, message: Message) -> Acceptance:
+    def accept(self, key: str, message: Message) -> PromisedCall[None]:
         if not self._blocking:
             return self.kept
-        call = Acceptance(self._loop)
-        call.key, call.message, call.failure = key, message, None
+        call = Acceptance(self._loop, key, message)
         self._enqueue(call)
         return call
 
@@ -72,7 +70,7 @@ class Journal(Actor[None, None]):
         self,
         steps: Sequence[Progress],
         on_trouble: Callable[[StorageError], None] | None = None,
-        after: Acceptance | None = None,
+        after: PromisedCall[None] | None = None,
     ) -> Awaitable[None]:
         """Keep all of these steps or none. Given `on_trouble`, it insists.
 

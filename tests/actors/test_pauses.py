@@ -1,3 +1,5 @@
+import asyncio
+from contextlib import suppress
 from contextvars import ContextVar
 
 import anyio
@@ -6,6 +8,7 @@ import pytest
 from smarthole_actors import RuntimeClosed
 from smarthole_actors.actors import open_supervisor
 from smarthole_actors.actors.context import Pause
+from smarthole_actors.testing.virtual_time import run_in_virtual_time
 from tests.actors.helpers import Runner, note
 from tests.support import task_count, until_blocked, virtual_time
 
@@ -69,3 +72,68 @@ async def test_closing_ends_a_pause_once(ends_at_the_last_moment):
     assert woken == [True]
     with pytest.raises(RuntimeClosed):
         await behind.wait()
+
+
+@virtual_time
+async def test_closing_frees_shielded_work_that_waits_for_a_paused_handler():
+    async def paused(_):
+        await Pause(supervisor.workers)
+        raise supervisor.closed_error()
+
+    async def shielded(_):
+        with anyio.CancelScope(shield=True), anyio.move_on_after(60), suppress(RuntimeClosed):
+            await group.ask("paused", paused)
+
+    async with open_supervisor() as supervisor:
+        group = supervisor.group(Runner)
+        await group.tell("shielded", shielded)
+        await until_blocked()
+    assert anyio.current_time() < 60
+
+
+def test_an_interrupt_on_trio_stops_the_loop_before_a_pause_ends():
+    async def paused(_):
+        await Pause(supervisors[0].workers)
+        woken.append(supervisors[0].closed)
+
+    async def interrupted(_):
+        raise KeyboardInterrupt
+
+    async def main():
+        async with open_supervisor() as supervisor:
+            supervisors.append(supervisor)
+            group = supervisor.group(Runner)
+            await group.tell("a", paused)
+            await group.tell("b", interrupted)
+            await anyio.sleep_forever()
+
+    supervisors, woken = [], []
+    with pytest.RaisesGroup(KeyboardInterrupt, allow_unwrapped=True, flatten_subgroups=True):
+        run_in_virtual_time(main, loop="trio")
+    assert woken == [True]
+
+
+def test_cancelling_every_asyncio_task_ends_thousands_of_pauses():
+    async def paused(_):
+        await Pause(supervisors[0].workers)
+        raise supervisors[0].closed_error()
+
+    async def hold():
+        async with open_supervisor() as supervisor:
+            supervisors.append(supervisor)
+            group = supervisor.group(Runner)
+            for key in range(2_000):
+                answers.append(supervisor.promise())
+                group.post(str(key), paused, answers[-1])
+            await anyio.sleep_forever()
+
+    async def main():
+        holder = asyncio.create_task(hold())
+        await asyncio.sleep(1)
+        for task in asyncio.all_tasks() - {asyncio.current_task()}:
+            task.cancel()
+        await asyncio.wait([holder])
+
+    supervisors, answers = [], []
+    run_in_virtual_time(main, loop="asyncio")
+    assert [type(answer.error) for answer in answers] == [RuntimeClosed] * 2_000

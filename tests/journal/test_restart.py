@@ -47,6 +47,19 @@ async def test_a_crowd_of_overdue_conversations_ends_oldest_first_and_lets_live_
 
 
 @virtual_time
+async def test_turns_that_run_again_hold_up_no_other_deadline():
+    async with open_simulation(Settings(idle_timeout=60), responder=obey) as simulation:
+        await simulation.runtime.ask("quiet", "hello")
+        for number in range(40):
+            await simulation.runtime.tell(f"busy {number}", "sleep:500")
+        await simulation.advance(1)
+        await simulation.crash(down_for=10)
+        await simulation.advance(50)
+        assert (await simulation.runtime.history("quiet"))[0].end_reason == "idle"
+    check_promises(simulation.run)
+
+
+@virtual_time
 async def test_mail_accepted_in_time_continues_however_late_it_is_answered():
     async with open_simulation(Settings(idle_timeout=60), responder=obey) as simulation:
         for text in ("hello", "sleep:5", "queued"):

@@ -30,12 +30,14 @@ class Loop(ABC):
     call_from_thread: Callable[[Callable[[], None]], object]
     cancel_scope: Callable[[], CancelScope]
     raise_if_cancelled: Callable[[], Awaitable[None]]
+    _lifetime: CancelScope
     virtual: bool
     """Whether the clock jumps ahead while every task waits, as it does in tests."""
 
     def __init__(self) -> None:
         self.context: Context = copy_context()
         self.stopping = False
+        self.on_stop: Callable[[], None] = lambda: None
         self._scopes: dict[Any, CancelScope] = {}
 
     @abstractmethod
@@ -45,8 +47,11 @@ class Loop(ABC):
         Nothing else cancels them, so shutdown takes the same course however it is caused.
         """
 
-    @abstractmethod
-    def stop(self) -> None: ...
+    def stop(self) -> None:
+        if not self.stopping:
+            self.stopping = True
+            self._lifetime.cancel()
+            self.on_stop()
 
     @abstractmethod
     def spawn(self, work: Work) -> None:

@@ -32,7 +32,7 @@ class AsyncioLoop(Loop):
                 started()
                 await anyio.sleep_forever()
         finally:
-            self.stopping = True
+            self.stop()
             for scope in self._scopes.values():
                 scope.cancel()
             with anyio.CancelScope(shield=True):
@@ -41,10 +41,6 @@ class AsyncioLoop(Loop):
                         await asyncio.wait(running)
         if self._escaped:
             raise BaseExceptionGroup("an actor's task failed", self._escaped)
-
-    def stop(self) -> None:
-        self.stopping = True
-        self._lifetime.cancel()
 
     def spawn(self, work: Work) -> None:
         # Not create_task: an eager task factory would run the handler inside its sender's call.

@@ -38,13 +38,13 @@ class TrioLoop(Loop):
     async def host_tasks(self, started: Callable[[], None]) -> None:
         with self._lifetime:
             async with trio.open_nursery() as self._nursery:
-                started()
-                await trio.sleep_forever()
+                try:
+                    started()
+                    await trio.sleep_forever()
+                finally:
+                    self.stop()
 
-    def stop(self) -> None:
-        self.stopping = True
-        self._lifetime.cancel()
-
+    @lowlevel.enable_ki_protection
     def spawn(self, work: Work) -> None:
         self._busy = True
         if self._idle:
@@ -54,6 +54,7 @@ class TrioLoop(Loop):
         else:
             self.context.run(self._nursery.start_soon, self._run, work)
 
+    @lowlevel.enable_ki_protection
     def rest(self) -> None:
         self._busy = False
         while self._idle:
@@ -76,6 +77,9 @@ class TrioLoop(Loop):
                     self._idle[task] = None
                     await lowlevel.wait_task_rescheduled(abort)
                 work = self._next_work.pop(task, None)
+        except BaseException:  # Such as Ctrl-C. The nursery is about to cancel all the others.
+            self.stop()
+            raise
         finally:
             self._close_task_scope()
 
@@ -107,6 +111,7 @@ class TrioLoop(Loop):
 
         return lowlevel.wait_task_rescheduled(abort)  # noqa: ASYNC105
 
+    @lowlevel.enable_ki_protection
     def wake(self, sleepers: list[Any]) -> None:
         for task in sleepers:
             lowlevel.reschedule(task)
