@@ -113,13 +113,15 @@ class ConversationActor(Actor[Command, Any]):
         if self.state is None:
             journal.start_transcript(id_)
         messages: tuple[Message, ...] = ()
-        begun = Progress(key, id_)
+        ids: tuple[str, ...] = ()
+        added: tuple[MessageAdded, ...] = ()
         for mail in batch:
             message = mail.message
             messages += (message,)
-            begun.started += (message.id,)
+            ids += (message.id,)
             if not first.attempts:
-                begun.events += (new_message_added(key, id_, message.at, message),)
+                added += (new_message_added(key, id_, message.at, message),)
+        begun = Progress(key, id_, added, ids, None, ())
         await journal.advance((begun,), self._report_trouble, first.stored)
         if not (first.stored.fulfilled or await services.unanswered.is_kept(first)):
             journal.drop_transcript(id_)
@@ -128,7 +130,7 @@ class ConversationActor(Actor[Command, Any]):
         transcript = journal.cached_transcript(id_)
         if transcript is None:
             transcript = await journal.load_transcript(id_, self._report_trouble)
-        return Turn(services, key, id_, transcript, messages, begun.started, first.attempts + 1)
+        return Turn(services, key, id_, transcript, messages, ids, first.attempts + 1)
 
     def _finish_turn(
         self, turn: Turn, outcome: Outcome, withdrawn: bool

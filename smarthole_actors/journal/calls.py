@@ -90,4 +90,5 @@ class Advance(Pause):
 
     def apply(self, store: Store) -> None:
         if self.is_wanted():
-            store.advance(*self._steps)
+            for step in self._steps:
+                store.advance(step)

@@ -79,7 +79,8 @@ class Journal(Actor[None, None]):
         """
         if self._blocking:
             return self._advance(Advance(self._supervisor.workers, steps, after), on_trouble)
-        self._store.advance(*steps)
+        for step in steps:
+            self._store.advance(step)
         self._announce(self._store.news())
         return _DONE
 

@@ -56,7 +56,8 @@ class MemoryStore(MemoryJobs):
         self._retention = retention
         # Starting from the time keeps an earlier process's cursors in the past.
         self.position = time.time_ns() // 1_000
-        self._news = News([])
+        self._new_events: list[StoredEvent] = []
+        self._jobs_changed = False
         self._threads: dict[str, _Thread] = {}
         self._by_key: dict[str, dict[str, _Thread]] = {}
         self._spare: OrderedDict[str, _Thread] = OrderedDict()
@@ -66,8 +67,9 @@ class MemoryStore(MemoryJobs):
         return nullcontext()
 
     def news(self) -> News:
-        news, self._news = self._news, News([])
-        news.owed_jobs, news.failed_jobs = len(self._jobs) - self.failed, self.failed
+        failed = self.failed
+        news = News(self._new_events, len(self._jobs) - failed, failed, self._jobs_changed)
+        self._new_events, self._jobs_changed = [], False
         return news
 
     def close(self) -> None:
@@ -76,23 +78,22 @@ class MemoryStore(MemoryJobs):
     def accept(self, key: str, message: Message) -> None:
         pass
 
-    def advance(self, *steps: Progress) -> None:
-        for step in steps:
-            thread = self._threads.get(step.conversation_id) or self._open(step.events[0])
-            outcome = None
-            for event in step.events:
-                self._append(thread, event)
-                if isinstance(event, TurnOutcome):
-                    outcome = event
-                    for message_id in event.message_ids:
-                        thread.outcomes[message_id] = event
-                elif event.type == "ended":
-                    thread.ended_at = event.at
-            for kind in step.owed:
-                carried = outcome if kind == DELIVERY else None
-                thread.jobs += (self._add_job(kind, thread.key, thread.id, carried),)
-            if thread.ended_at is not None:
-                self._apply_retention(thread)
+    def advance(self, step: Progress) -> None:
+        thread = self._threads.get(step.conversation_id) or self._open(step.events[0])
+        outcome = None
+        for event in step.events:
+            self._append(thread, event)
+            if isinstance(event, TurnOutcome):
+                outcome = event
+                for message_id in event.message_ids:
+                    thread.outcomes[message_id] = event
+            elif event.type == "ended":
+                thread.ended_at = event.at
+        for kind in step.owed:
+            carried = outcome if kind == DELIVERY else None
+            thread.jobs += (self._add_job(kind, thread.key, thread.id, carried),)
+        if thread.ended_at is not None:
+            self._apply_retention(thread)
 
     def open_conversations(self) -> list[OpenConversation]:
         return []
@@ -137,7 +138,7 @@ class MemoryStore(MemoryJobs):
             self._apply_retention(self._threads[job.conversation_id])
 
     def retry_jobs(self, job_ids: Collection[int] | None) -> list[Job]:
-        self._news.jobs_changed = True
+        self._jobs_changed = True
         failed = [job for job in self.jobs("failed") if job_ids is None or job.id in job_ids]
         for job in failed:
             self._spare.pop(job.conversation_id, None)
@@ -187,7 +188,7 @@ class MemoryStore(MemoryJobs):
         self.position += 1
         stamp(event, str(self.position))
         thread.events.append(event)
-        self._news.events.append(event)
+        self._new_events.append(event)
 
     def _erase_from(self, thread: _Thread, user: str, erased: Erased) -> None:
         thread.events = [

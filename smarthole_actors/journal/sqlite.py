@@ -91,23 +91,22 @@ class SqliteStore(SqliteJobs):
             (key, message.id, self._owner, message.user, dump_message(message))
         )
 
-    def advance(self, *steps: Progress) -> None:
+    def advance(self, step: Progress) -> None:
         rows, owner = self._rows, self._owner
-        for step in steps:
-            key, id_, events = step.key, step.conversation_id, step.events
-            if events and events[0].type == "message":
-                rows.opened.append((id_, key, owner, dump_time(events[0].at)))
-            if step.deadline is not None:
-                rows.deadlines.append((id_, key, owner, dump_time(step.deadline)))
-            for message_id in step.started:
-                rows.started.append((key, message_id))
-            outcome_position = None
-            for event in events:
-                self._append(event)
-                if isinstance(event, TurnOutcome):
-                    outcome_position = self.position
-            for kind in step.owed:
-                rows.jobs.append((kind, key, id_, outcome_position if kind == DELIVERY else None))
+        key, id_, events = step.key, step.conversation_id, step.events
+        if events and events[0].type == "message":
+            rows.opened.append((id_, key, owner, dump_time(events[0].at)))
+        if step.deadline is not None:
+            rows.deadlines.append((id_, key, owner, dump_time(step.deadline)))
+        for message_id in step.started:
+            rows.started.append((key, message_id))
+        outcome_position = None
+        for event in events:
+            self._append(event)
+            if isinstance(event, TurnOutcome):
+                outcome_position = self.position
+        for kind in step.owed:
+            rows.jobs.append((kind, key, id_, outcome_position if kind == DELIVERY else None))
 
     def open_conversations(self) -> list[OpenConversation]:
         rows = self._sql(
