@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 logger = logging.getLogger("smarthole_actors.journal")
 
-CALLS_PER_COMMIT = 512
+CALLS_PER_COMMIT = 2_048
 TRANSCRIPT_CACHE_BYTES = 64 * 1024 * 1024
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 5.0
 

@@ -87,26 +87,24 @@ class SqliteStore(SqliteJobs):
         self._database.close()
 
     def accept(self, key: str, message: Message) -> None:
-        self._rows.accepted.append(
-            (key, message.id, self._owner, message.user, dump_message(message))
-        )
+        self._rows.accepted += (key, message.id, self._owner, message.user, dump_message(message))
 
     def advance(self, step: Progress) -> None:
         rows, owner = self._rows, self._owner
         key, id_, events = step.key, step.conversation_id, step.events
         if events and events[0].type == "message":
-            rows.opened.append((id_, key, owner, dump_time(events[0].at)))
+            rows.opened += (id_, key, owner, dump_time(events[0].at))
         if step.deadline is not None:
-            rows.deadlines.append((id_, key, owner, dump_time(step.deadline)))
+            rows.deadlines += (id_, key, owner, dump_time(step.deadline))
         for message_id in step.started:
-            rows.started.append((key, message_id))
+            rows.started += (key, message_id)
         outcome_position = None
         for event in events:
             self._append(event)
             if isinstance(event, TurnOutcome):
                 outcome_position = self.position
         for kind in step.owed:
-            rows.jobs.append((kind, key, id_, outcome_position if kind == DELIVERY else None))
+            rows.jobs += (kind, key, id_, outcome_position if kind == DELIVERY else None)
 
     def open_conversations(self) -> list[OpenConversation]:
         rows = self._sql(
@@ -248,29 +246,29 @@ class SqliteStore(SqliteJobs):
         self.position += 1
         stamp(event, str(self.position))
         self._news.events.append(event)
-        rows.events.append((self.position, id_, key, event.type, user, body))
+        rows.events += (self.position, id_, key, event.type, user, body)
         if isinstance(event, TurnOutcome):
             # The outcome is copied, because an id can outlast its conversation's retention.
-            kept = (owner, user, dump_time(event.at), self.position, body)
+            at = dump_time(event.at)
             for message_id in event.message_ids:
-                rows.answered.append((key, message_id))
-                rows.outcomes.append((key, message_id, *kept))
+                rows.answered += (key, message_id)
+                rows.outcomes += (key, message_id, owner, user, at, self.position, body)
         elif event.type == "ended":
-            rows.ended.append((id_, key, owner, dump_time(event.at)))
+            rows.ended += (id_, key, owner, dump_time(event.at))
             self._ending_keys.add(key)
         elif user is not None:
-            rows.traces.append((user, id_, key))
+            rows.traces += (user, id_, key)
 
     def _drop_surplus(self) -> None:
         """Apply `retention.count` to the keys on which a conversation or its job has ended."""
-        keys, count = [(key,) for key in self._ending_keys], self._retention.count
+        keys, count = list(self._ending_keys), self._retention.count
         self._ending_keys.clear()
         if not keys or count is None:
             return
         self._rows.write()
         crowded = f"""SELECT column1 FROM (VALUES {{}}) WHERE EXISTS
             (SELECT 1 FROM conversations WHERE key = column1 LIMIT 1 OFFSET {count:d})"""
-        for (key,) in run_for_rows(self._database, crowded, keys):
+        for (key,) in run_for_rows(self._database, crowded, 1, keys):
             self._sql(
                 f"""DELETE FROM conversations WHERE {_NEEDED_BY_NO_JOB} AND number IN (
                     SELECT number FROM conversations

@@ -4,12 +4,9 @@ A statement per row would be slower, and worse: each one gives up the GIL, and w
 milliseconds to get it back from a busy event loop.
 """
 
-import itertools
 import sqlite3
-from collections.abc import Iterable, Sequence
-from typing import Any, TypeAlias
-
-Row: TypeAlias = tuple[object, ...]
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 _ROWS_PER_STATEMENT = 128  # SQLite before 3.32 takes 999 values.
 _MAIL_NUMBERS = """SELECT number FROM (VALUES {}) CROSS JOIN mail
@@ -17,61 +14,69 @@ _MAIL_NUMBERS = """SELECT number FROM (VALUES {}) CROSS JOIN mail
 
 
 class Rows:
-    """Rows wait here in the order in which they can follow from one another."""
+    """Rows wait here in the order in which they can follow from one another.
+
+    A list holds its rows' values end to end, as SQLite takes them. A tuple kept for each row would
+    be more work for the garbage collector.
+    """
 
     def __init__(self, database: sqlite3.Connection) -> None:
         self._database = database
-        self._statements: list[tuple[str, list[Row]]] = []
+        self._statements: list[tuple[str, int, list[object]]] = []
         self.accepted = self._add(
-            "REPLACE INTO mail (key, message_id, owner, user, body) VALUES {}"
+            5, "REPLACE INTO mail (key, message_id, owner, user, body) VALUES {}"
         )
         self.started = self._add(
-            f"UPDATE mail SET attempts = attempts + 1 WHERE number IN ({_MAIL_NUMBERS})"
+            2, f"UPDATE mail SET attempts = attempts + 1 WHERE number IN ({_MAIL_NUMBERS})"
         )
-        self.answered = self._add(f"DELETE FROM mail WHERE number IN ({_MAIL_NUMBERS})")
+        self.answered = self._add(2, f"DELETE FROM mail WHERE number IN ({_MAIL_NUMBERS})")
         conversations = """INSERT INTO conversations (id, key, owner, deadline) VALUES {}
             ON CONFLICT (id) DO"""
-        self.opened = self._add(f"{conversations} NOTHING")
-        self.deadlines = self._add(f"{conversations} UPDATE SET deadline = excluded.deadline")
+        self.opened = self._add(4, f"{conversations} NOTHING")
+        self.deadlines = self._add(4, f"{conversations} UPDATE SET deadline = excluded.deadline")
         # An ending has a row by now, and brings its time in the place of the deadline.
-        self.ended = self._add(f"{conversations} UPDATE SET ended_at = excluded.deadline")
+        self.ended = self._add(4, f"{conversations} UPDATE SET ended_at = excluded.deadline")
         # Any error rolls the transaction back. FAIL, with the foreign key deferred, spares SQLite
         # the copy of each page that would let it undo this one statement.
-        self.events = self._add("INSERT OR FAIL INTO events VALUES {}")
-        self.outcomes = self._add("REPLACE INTO outcomes VALUES {}")
-        self.traces = self._add("INSERT OR IGNORE INTO traces VALUES {}")
-        self.jobs = self._add("INSERT INTO jobs (kind, key, conversation_id, position) VALUES {}")
+        self.events = self._add(6, "INSERT OR FAIL INTO events VALUES {}")
+        self.outcomes = self._add(7, "REPLACE INTO outcomes VALUES {}")
+        self.traces = self._add(3, "INSERT OR IGNORE INTO traces VALUES {}")
+        self.jobs = self._add(
+            4, "INSERT INTO jobs (kind, key, conversation_id, position) VALUES {}"
+        )
 
     def write(self) -> None:
-        for statement, rows in self._statements:
-            if rows:
-                run_for_rows(self._database, statement, rows)
-                rows.clear()
+        for statement, columns, values in self._statements:
+            if values:
+                run_for_rows(self._database, statement, columns, values)
+                values.clear()
 
     def discard(self) -> None:
-        for _, rows in self._statements:
-            rows.clear()
+        for _, _, values in self._statements:
+            values.clear()
 
-    def _add(self, statement: str) -> list[Row]:
-        rows: list[Row] = []
-        self._statements.append((statement, rows))
-        return rows
+    def _add(self, columns: int, statement: str) -> list[object]:
+        values: list[object] = []
+        self._statements.append((statement, columns, values))
+        return values
 
 
-def run_for_rows(database: sqlite3.Connection, statement: str, rows: Sequence[Row]) -> list[Any]:
-    """Run `statement` with rows in place of its `{}`, and return what it selects."""
+def run_for_rows(
+    database: sqlite3.Connection, statement: str, columns: int, values: Sequence[object]
+) -> list[Any]:
+    """Run `statement` with rows of `values` in place of its `{}`, and return what it selects."""
     selected: list[Any] = []
-    marks = f"({','.join('?' * len(rows[0]))})"
-    for chunk in _chunks(rows):
-        values = list(itertools.chain.from_iterable(chunk))
-        selected += database.execute(statement.format(",".join([marks] * len(chunk))), values)
+    marks, start = f"({','.join('?' * columns)})", 0
+    for rows in _chunk_sizes(len(values) // columns):
+        end = start + rows * columns
+        selected += database.execute(statement.format(",".join([marks] * rows)), values[start:end])
+        start = end
     return selected
 
 
-def _chunks(rows: Sequence[Row]) -> Iterable[Sequence[Row]]:
+def _chunk_sizes(left: int) -> Iterator[int]:
     """In powers of two, so that few different statements have to be compiled."""
-    start = 0
-    while (left := len(rows) - start) > 0:
+    while left:
         size = min(_ROWS_PER_STATEMENT, 1 << (left.bit_length() - 1))
-        yield rows[start : start + size]
-        start += size
+        yield size
+        left -= size
