@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Callable
 from datetime import datetime
-from typing import Any
+from typing import Final, TypeAlias
 
 import anyio
 
@@ -19,7 +19,11 @@ from smarthole_actors.actors.clock import Clock
 _BATCH = 32
 # How long a deadline that passed while the machine slept can go unnoticed.
 _LONGEST_NAP_SECONDS = 30.0
-_WHEN, _TIMER = 0, 2
+
+# It is abandoned once its timer no longer points back to it. A list would weigh half as much again.
+_Entry: TypeAlias = tuple[datetime, int, "Timer"]
+_WHEN: Final = 0
+_TIMER: Final = 2
 
 
 class Timer:
@@ -28,7 +32,7 @@ class Timer:
     when: datetime
 
     def __init__(self) -> None:
-        self.entry: list[Any] | None = None
+        self.entry: _Entry | None = None
 
     def fire(self) -> None:
         """Runs on the heap's task: it must neither block nor raise."""
@@ -49,7 +53,7 @@ class CallbackTimer(Timer):
 class Deadlines:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._heap: list[list[Any]] = []
+        self._heap: list[_Entry] = []
         self._order = itertools.count()
         self._abandoned = 0
         self._nap = anyio.CancelScope()
@@ -61,7 +65,7 @@ class Deadlines:
             if timer.entry[_WHEN] <= when:
                 return
             self.clear(timer)
-        timer.entry = [when, next(self._order), timer]
+        timer.entry = (when, next(self._order), timer)
         heapq.heappush(self._heap, timer.entry)
         if self._heap[0] is timer.entry:
             wake_at = self._clock.loop_time_at(when)
@@ -73,11 +77,10 @@ class Deadlines:
     def clear(self, timer: Timer) -> None:
         if timer.entry is None:
             return
-        timer.entry[_TIMER] = None
         timer.entry = None
         self._abandoned += 1
         if self._abandoned > max(64, len(self._heap) // 2):
-            self._heap = [entry for entry in self._heap if entry[_TIMER] is not None]
+            self._heap = [entry for entry in self._heap if entry[_TIMER].entry is entry]
             heapq.heapify(self._heap)
             self._abandoned = 0
 
@@ -87,8 +90,8 @@ class Deadlines:
         for done in range(_BATCH):
             if not self._heap or self._heap[0][_WHEN] > now:
                 return done > 0
-            timer = heapq.heappop(self._heap)[_TIMER]
-            if timer is None:
+            entry = heapq.heappop(self._heap)
+            if (timer := entry[_TIMER]).entry is not entry:
                 self._abandoned -= 1
                 continue
             timer.entry = None
