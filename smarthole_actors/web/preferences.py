@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import anyio
@@ -98,7 +99,7 @@ class Preferences:
             return
         try:
             values = {name: getattr(after, name) for name in changes}
-            await anyio.to_thread.run_sync(save, after.vault, values, reset)
+            await runtime._supervisor.run_blocking(partial(save, after.vault, values, reset))
         except Exception as error:
             await runtime.reconfigure(**{name: getattr(before, name) for name in changes})
             status = 409 if isinstance(error, InvalidSettings) else 503

@@ -51,6 +51,16 @@ async def test_a_change_applies_at_once_and_outlives_a_restart(with_vault):
     assert saved == 'enable_conversation_retrospection = true\nlanguage = "ko"\n'
 
 
+@real_time
+async def test_a_change_is_saved_while_the_host_uses_all_its_threads(with_vault, file):
+    host_threads = anyio.to_thread.current_default_thread_limiter()
+    host_threads.total_tokens = 1
+    async with serving(with_vault()) as (client, _), host_threads:
+        reply = await client.patch("/api/settings", json={"language": "ko"})
+    assert reply.status_code == 200
+    assert file.read_text() == 'language = "ko"\n'
+
+
 @pytest.mark.parametrize(
     ("encoding", "end"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n")]
 )
