@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from smarthole_actors.llm.phrases import correction_in, reminders_in
 from smarthole_actors.records import Conversation, ToolCall
 from smarthole_actors.reflection.lessons.findings import Finding
 from smarthole_actors.reflection.matching import slug, subject, tokens
 from smarthole_actors.reflection.notes import QUOTE_LIMIT, clipped
 from smarthole_actors.reflection.signals.detecting import Signal
+from smarthole_actors.retrospection.phrases import correction_in, reminders_in
 
 MAX_FINDINGS = 20
 _LOOK_AHEAD = 20

@@ -6,7 +6,6 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
-from smarthole_actors.llm.phrases import reminders_in
 from smarthole_actors.records import Conversation
 from smarthole_actors.reflection.evidence import Evidence, NoEvidence
 from smarthole_actors.reflection.matching import subject
@@ -19,6 +18,7 @@ from smarthole_actors.reflection.memories.memory import (
     candidate,
 )
 from smarthole_actors.reflection.notes import QUOTE_LIMIT, clipped
+from smarthole_actors.retrospection.phrases import reminders_in
 
 MAX_OPERATIONS = 10
 

@@ -1,0 +1,1 @@
+"""The review that is written of each conversation when it ends."""
