@@ -1,4 +1,59 @@
-"""Small text operations that several layers share."""
+"""Small text operations that several layers share, and the one way from bytes to text and back."""
+
+import codecs
+import re
+
+import webencodings
+
+_KEEP_INVALID = "smarthole_actors.keep_invalid"
+_LINE = re.compile(r"(?!\Z)[^\r\n]*(?:\r\n?|\n)?")
+
+
+def decode(content: bytes | None) -> str:
+    """A file's bytes as text: UTF-8, or UTF-16 if its byte order mark says so. It never fails.
+
+    The mark is dropped, and line ends are left alone. Invalid bytes become lone surrogates, which
+    `encode` turns back into those bytes and `well_formed` replaces. `None`, for no file, is empty.
+    """
+    return _decoded(content or b"")[0]
+
+
+def encode(text: str, *, like: bytes | None) -> bytes:
+    """Text as bytes, saved as `like` was. `encode(decode(content), like=content)` is `content`."""
+    like = like or b""
+    codec = _decoded(like[:3])[1].codec_info.name
+    mark = "\ufeff".encode(codec)
+    if codec == "utf-8":
+        return mark * like.startswith(mark) + text.encode(codec, "surrogateescape")
+    half_character = like[len(like) // 2 * 2 :]  # of a file that was cut off
+    return mark + text.encode(codec, "surrogatepass") + half_character
+
+
+def _decoded(content: bytes) -> tuple[str, webencodings.Encoding]:
+    return webencodings.decode(content, webencodings.UTF8, _KEEP_INVALID)
+
+
+def _keep_invalid(error: UnicodeError) -> tuple[str, int]:
+    """Python has a lossless error handler for UTF-8 and another for UTF-16, but none for both."""
+    assert isinstance(error, UnicodeDecodeError)
+    rest, end = error.object[error.start :], len(error.object)
+    if error.encoding == "utf-8":
+        return rest.decode(error.encoding, "surrogateescape"), end
+    return rest[: len(rest) // 2 * 2].decode(error.encoding, "surrogatepass"), end
+
+
+codecs.register_error(_KEEP_INVALID, _keep_invalid)
+
+
+def line_end(text: str) -> str:
+    """The line end that a text uses, judged by its first line."""
+    first = text.find("\n")
+    return "\r\n" if first > 0 and text[first - 1] == "\r" else "\n"
+
+
+def lines_with_ends(text: str) -> list[str]:
+    """Lines that join to give the text back. Unlike in `splitlines`, only CR and LF end one."""
+    return _LINE.findall(text)
 
 
 def well_formed(text: str) -> str:
