@@ -11,9 +11,8 @@ from smarthole_actors.cli.status import Status
 from smarthole_actors.cli.visiting import existing_vault, writing_to
 from smarthole_actors.errors import StorageError
 from smarthole_actors.reflection.lessons import approval
-from smarthole_actors.reflection.lessons.approval import Standing
-from smarthole_actors.reflection.lessons.destinations import DRAFTS, drafts_in
-from smarthole_actors.reflection.lessons.findings import Destination
+from smarthole_actors.reflection.lessons.approval import LessonSummary
+from smarthole_actors.reflection.lessons.destinations import DRAFTS, Destination, drafts_in
 from smarthole_actors.reflection.notes import clipped, text_of
 from smarthole_actors.reflection.staging import Staged, all_or_nothing
 from smarthole_actors.settings import Settings
@@ -24,13 +23,13 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 
 
 async def list_lessons(settings: Settings, as_json: bool) -> Status:
-    standings, warnings = approval.standings(Folder(existing_vault(settings)), settings)
+    summaries, warnings = approval.list_lessons(Folder(existing_vault(settings)), settings)
     if as_json:
-        print_json([_as_record(each) for each in standings])
-    elif not standings:
+        print_json([_as_record(each) for each in summaries])
+    elif not summaries:
         say("No lessons yet.")
     elif out.is_terminal:
-        for each in standings:
+        for each in summaries:
             lesson, where = each.lesson, f" → {each.destination}" if each.destination else ""
             seen = counted(lesson.recurrence, "conversation")
             say(f"{lesson.slug} ({seen}, {each.state}{where})", "bold")
@@ -38,7 +37,7 @@ async def list_lessons(settings: Settings, as_json: bool) -> Status:
     else:
         rows = [
             (each.lesson.slug, each.lesson.recurrence, each.state, each.destination)
-            for each in standings
+            for each in summaries
         ]
         print_rows(("Lesson", "Recurrence", "State", "Destination"), rows)
     for warning in warnings:
@@ -101,12 +100,12 @@ def _show_diff(diff: str) -> None:
         say(line, _DIFF_STYLES.get(line[:1], ""))
 
 
-def _as_record(standing: Standing) -> dict[str, object]:
-    lesson = standing.lesson
+def _as_record(summary: LessonSummary) -> dict[str, object]:
+    lesson = summary.lesson
     names = ("slug", "path", "kind", "status", "first_learned", "recurrence", "procedure", "why")
     return {
         **{name: getattr(lesson, name) for name in (*names, "invalidated_by")},
-        "state": standing.state,
-        "destination": standing.destination or None,
+        "state": summary.state,
+        "destination": summary.destination or None,
         "conversations": [each.conversation_id for each in lesson.log],
     }

@@ -4,8 +4,7 @@ from smarthole_actors.cli.display import complain, out, print_json, print_rows, 
 from smarthole_actors.cli.memory_places import Place, Whose, places_of
 from smarthole_actors.cli.status import Status
 from smarthole_actors.cli.visiting import writing_to
-from smarthole_actors.reflection.memories.folder import MemoryFolder
-from smarthole_actors.reflection.memories.integrity import faults_in, mend_index
+from smarthole_actors.reflection.memories.folder import MemoryFolder, faults_in, mend_index
 from smarthole_actors.reflection.staging import all_or_nothing
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import counted

@@ -17,7 +17,11 @@ from smarthole_actors.conversation.inputs import checked_name
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.records import Conversation
 from smarthole_actors.reflection.memories import audit, mining
-from smarthole_actors.reflection.memories.applying import Outcome, apply_chosen, apply_headless
+from smarthole_actors.reflection.memories.changes import (
+    AppliedChanges,
+    apply_chosen,
+    apply_headless,
+)
 from smarthole_actors.reflection.memories.commits import read_commits
 from smarthole_actors.reflection.memories.memory import Candidate
 from smarthole_actors.reflection.memories.recall import users_in
@@ -64,13 +68,13 @@ async def _carry_out(place: Place, found: list[Candidate], *, asks: bool) -> Sta
     numbers = await choose("Apply which?", offered, allowed) if asks and allowed else offered
     passed_over = [c.skip(c.skipped or "declined") for n, c in numbered.items() if n not in numbers]
 
-    def write(files: Files) -> Outcome:
+    def write(files: Files) -> AppliedChanges:
         if place.scope is not None:
             place.scope.label(files)
         apply = apply_chosen if asks else apply_headless
         return apply(files, place.path, [numbered[number] for number in sorted(numbers)])
 
-    outcome = Outcome()
+    outcome = AppliedChanges()
     if numbers:
         async with writing_to(place.files) as writer:
             outcome = await writer.run(write)

@@ -10,7 +10,7 @@ from smarthole_actors.cli.memory_table import in_order, report, show_candidates
 from smarthole_actors.cli.status import Status
 from smarthole_actors.cli.visiting import writing_to
 from smarthole_actors.errors import InvalidInput
-from smarthole_actors.reflection.memories.applying import decide
+from smarthole_actors.reflection.memories.changes import decide
 from smarthole_actors.reflection.memories.memory import Candidate
 from smarthole_actors.settings import Settings
 

@@ -10,7 +10,7 @@ from rich.text import Text
 from smarthole_actors.cli.display import complain, out, plain, print_rows, say
 from smarthole_actors.cli.memory_places import Place
 from smarthole_actors.cli.status import Status
-from smarthole_actors.reflection.memories.applying import Outcome
+from smarthole_actors.reflection.memories.changes import AppliedChanges
 from smarthole_actors.reflection.memories.memory import Candidate
 from smarthole_actors.text import counted
 
@@ -46,7 +46,7 @@ def show_candidates(candidates: Sequence[Candidate], *, with_ids: bool = False) 
     out.print(table)
 
 
-def report(place: Place, outcome: Outcome, passed_over: Sequence[Candidate]) -> Status:
+def report(place: Place, outcome: AppliedChanges, passed_over: Sequence[Candidate]) -> Status:
     """The table has told why the others were passed over, so they are only counted."""
     for each in outcome.done:
         if each.skipped:

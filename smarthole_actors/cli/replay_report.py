@@ -10,10 +10,10 @@ from smarthole_actors.cli.display import complain, err, say
 from smarthole_actors.cli.jobs import report_failures
 from smarthole_actors.cli.status import Status
 from smarthole_actors.records import Job
-from smarthole_actors.reflection.lessons import entry
+from smarthole_actors.reflection.lessons.lesson import LESSONS_FOLDER, PROMOTION_AT, read_lessons
 from smarthole_actors.reflection.memories.folder import MemoryFolder
 from smarthole_actors.reflection.memories.scopes import ROOT, Scope
-from smarthole_actors.reflection.signals import log
+from smarthole_actors.reflection.signals import SIGNAL_LOG, read_signals
 from smarthole_actors.runtime import Runtime
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import counted
@@ -97,16 +97,16 @@ def summarize(tally: Tally, new_entries: set[str], failed: list[Job], file: Path
 def summarize_learning(settings: Settings, files: Folder, tally: Tally) -> None:
     """What the vault now holds from these records, whichever run played them."""
     if settings.enable_struggle_signals:
-        signals = sum(each.session_id in tally.seen for each in log.read_signals(files, None))
-        say(f"{counted(signals, 'struggle signal')} in {files.root / log.PATH}")
+        signals = sum(each.session_id in tally.seen for each in read_signals(files, None))
+        say(f"{counted(signals, 'struggle signal')} in {files.root / SIGNAL_LOG}")
     if settings.enable_lessons:
-        shelf = entry.read_lessons(files)
+        shelf = read_lessons(files)
         ours = [
             each for each in shelf.items if any(s.conversation_id in tally.seen for s in each.log)
         ]
-        recurring = sum(each.recurrence >= entry.PROMOTION_AT for each in ours)
+        recurring = sum(each.recurrence >= PROMOTION_AT for each in ours)
         lessons = counted(len(ours), "lesson")
-        say(f"{lessons}, {recurring:,} recurring, in {files.root / entry.FOLDER}")
+        say(f"{lessons}, {recurring:,} recurring, in {files.root / LESSONS_FOLDER}")
         if tally.known and not ours:
             say("'smarthole-actors lessons run --all' covers conversations replayed before.")
         for warning in shelf.warnings():

@@ -14,8 +14,8 @@ from smarthole_actors.cli.running import until_terminated
 from smarthole_actors.cli.status import Status
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.reflection.weekly import Review, finalize, ledgers, nudge, review
-from smarthole_actors.reflection.weekly.calls import vault_of
 from smarthole_actors.reflection.weekly.period import Period
+from smarthole_actors.reflection.weekly.pipeline import vault_of
 from smarthole_actors.reflection.weekly.results import OnProgress
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import counted

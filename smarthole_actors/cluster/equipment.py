@@ -17,7 +17,7 @@ from smarthole_actors.llm.pool import Models
 from smarthole_actors.reflection.briefing import Briefed
 from smarthole_actors.reflection.learning import NEED_A_VAULT
 from smarthole_actors.reflection.lessons.step import LessonStep
-from smarthole_actors.reflection.memories.cache import MemoryCache
+from smarthole_actors.reflection.memories.recall import MemoryCache
 from smarthole_actors.reflection.memories.step import MemoryStep
 from smarthole_actors.reflection.retrospection import RETROSPECTION, Reviewer
 from smarthole_actors.reflection.steps import Step

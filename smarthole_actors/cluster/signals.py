@@ -4,8 +4,7 @@ from pydantic import BaseModel
 
 from smarthole_actors.llm.protocol import Model
 from smarthole_actors.records import Conversation
-from smarthole_actors.reflection.signals.detecting import Signal, signals_in
-from smarthole_actors.reflection.signals.log import append_signals
+from smarthole_actors.reflection.signals import Signal, append_signals, signals_in
 from smarthole_actors.reflection.steps import Report, Step
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import Files

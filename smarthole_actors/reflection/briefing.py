@@ -10,12 +10,11 @@ import anyio
 from smarthole_actors.actors.thread import run_in_thread
 from smarthole_actors.conversation.turn import Responder, Turn
 from smarthole_actors.errors import InvalidSettings, StorageError
-from smarthole_actors.reflection.flow_windows import FlowWindows, advice_for
+from smarthole_actors.reflection.flow import FlowWindows, advice_for
 from smarthole_actors.reflection.lessons.destinations import promoted_rules
-from smarthole_actors.reflection.memories.cache import MemoryCache
-from smarthole_actors.reflection.memories.recall import recall
+from smarthole_actors.reflection.memories.recall import MemoryCache, recall
 from smarthole_actors.reflection.memories.scopes import Scope
-from smarthole_actors.reflection.signals.watcher import Watcher
+from smarthole_actors.reflection.signals import Watcher
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import Files
 

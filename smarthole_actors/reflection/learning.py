@@ -11,15 +11,14 @@ from smarthole_actors.conversation.turn import Responder
 from smarthole_actors.errors import InvalidSettings
 from smarthole_actors.journal.journal import Journal
 from smarthole_actors.reflection.briefing import Briefed
-from smarthole_actors.reflection.flow_windows import FlowWindows
+from smarthole_actors.reflection.flow import FlowWindows
 from smarthole_actors.reflection.jobs import Work
-from smarthole_actors.reflection.lessons.erasing import erase_lessons
+from smarthole_actors.reflection.lessons.recording import erase_lessons
 from smarthole_actors.reflection.lessons.step import LESSONS, LessonStep
-from smarthole_actors.reflection.memories.cache import MemoryCache
+from smarthole_actors.reflection.memories.recall import MemoryCache
 from smarthole_actors.reflection.memories.scopes import erase_memories
 from smarthole_actors.reflection.memories.step import MEMORIES, MemoryStep
-from smarthole_actors.reflection.signals.log import remove_signals
-from smarthole_actors.reflection.signals.watcher import Watcher
+from smarthole_actors.reflection.signals import Watcher, remove_signals
 from smarthole_actors.reflection.step_jobs import StepJobs
 from smarthole_actors.reflection.steps import Erasure, Step
 from smarthole_actors.settings import Settings

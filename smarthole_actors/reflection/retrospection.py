@@ -11,7 +11,7 @@ from smarthole_actors.llm.protocol import Request, UserMessage
 from smarthole_actors.records import Conversation
 from smarthole_actors.reflection.context import ReflectionContext
 from smarthole_actors.reflection.jobs import JobRun, Reflector
-from smarthole_actors.reflection.quoting import quote_block, quote_transcript
+from smarthole_actors.reflection.prompts import quote_block, quote_transcript
 from smarthole_actors.retrospection import offline
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import shorten, well_formed

@@ -94,7 +94,9 @@ def test_a_refusing_server_gives_a_partial_report_and_says_why(shell, notes, mod
 def test_a_partial_report_with_findings_is_a_success(notes, ask, monkeypatch):
     reader = plant(notes)
     reader.answers["observations"] = broken
-    monkeypatch.setattr("smarthole_actors.reflection.weekly.calls.model_factory", lambda _: reader)
+    monkeypatch.setattr(
+        "smarthole_actors.reflection.weekly.pipeline.model_factory", lambda _: reader
+    )
     assert ask("weekly", "2026-01-12")[0] == 0
     assert "agents failed" in notes.read()
 

@@ -11,8 +11,8 @@ import pytest
 
 from smarthole_actors import TurnFailed
 from smarthole_actors.cluster import connect
-from smarthole_actors.reflection.lessons.entry import read_lessons
-from smarthole_actors.reflection.signals.log import read_signals
+from smarthole_actors.reflection.lessons.lesson import read_lessons
+from smarthole_actors.reflection.signals import read_signals
 from smarthole_actors.vault.files import Folder
 from tests.cli.harness import entries
 from tests.cluster.host import CORRECTION, note, notes, release, until

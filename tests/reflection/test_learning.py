@@ -8,7 +8,7 @@ import pytest
 from smarthole_actors import Agent, InvalidSettings, Settings, TurnFailed, open_runtime
 from smarthole_actors.llm import Completion
 from smarthole_actors.reflection.lessons.approval import approve
-from smarthole_actors.reflection.lessons.entry import read_lessons
+from smarthole_actors.reflection.lessons.lesson import read_lessons
 from smarthole_actors.testing import Delayed, ScriptedModel, open_simulation
 from smarthole_actors.vault.files import Folder
 from tests.hosts import obey

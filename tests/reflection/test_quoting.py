@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from smarthole_actors import Conversation, Message, ToolCall
-from smarthole_actors.reflection.quoting import quote_transcript
+from smarthole_actors.reflection.prompts import quote_transcript
 
 NOW = datetime(2026, 2, 5, tzinfo=UTC)
 

@@ -4,8 +4,7 @@ import json
 import pytest
 
 from smarthole_actors import open_runtime
-from smarthole_actors.reflection.signals.detecting import signals_in
-from smarthole_actors.reflection.signals.log import PATH, append_signals, read_signals
+from smarthole_actors.reflection.signals import SIGNAL_LOG, append_signals, read_signals, signals_in
 from smarthole_actors.vault.files import MemoryFiles
 from tests.reflection.learning_kit import conversation, did, failed, worked
 from tests.support import real_time, virtual_time
@@ -65,12 +64,12 @@ def test_other_programs_lines_are_kept_and_read(start, end):
         b'{"ts":"x","session_id":"s","kind":"Fail-Retry","fingerprint":"f","detail":{},"more":1}'
     )
     files = MemoryFiles()
-    files.contents[PATH] = before = start + end.join([theirs, b"[1]", b"\xff", b'{"cut":'])
+    files.contents[SIGNAL_LOG] = before = start + end.join([theirs, b"[1]", b"\xff", b'{"cut":'])
     signals = signals_in(conversation("c1", did(*[worked("a", text="x\u2028y")] * 3)), 3)
     for _ in range(2):
         append_signals(files, signals)
-    assert files.contents[PATH].startswith(before + end)
-    assert len(files.text(PATH).splitlines()) == 5
+    assert files.contents[SIGNAL_LOG].startswith(before + end)
+    assert len(files.text(SIGNAL_LOG).splitlines()) == 5
     assert [each.kind for each in read_signals(files)] == ["fail-retry", "repeat-command"]
 
 
@@ -89,7 +88,7 @@ async def test_signals_are_logged_while_the_conversation_is_open_and_across_a_re
                 await runtime.tell("ann", text)
             await runtime.wait_settled()
             (talk,) = await runtime.history("ann")
-    lines = [json.loads(line) for line in (settings.vault / PATH).read_text().splitlines()]
+    lines = [json.loads(line) for line in (settings.vault / SIGNAL_LOG).read_text().splitlines()]
     assert [line["kind"] for line in lines] == ["fail-retry", "repeat-command", "error-signature"]
     assert list(lines[0]) == ["ts", "session_id", "kind", "fingerprint", "detail"]
     assert {line["session_id"] for line in lines} == {talk.id}
@@ -99,7 +98,7 @@ async def test_signals_are_logged_while_the_conversation_is_open_and_across_a_re
 @virtual_time
 async def test_a_log_that_cannot_be_written_harms_no_turn(with_vault, caplog):
     settings = with_vault(enable_struggle_signals=True)
-    (settings.vault / PATH).mkdir(parents=True)
+    (settings.vault / SIGNAL_LOG).mkdir(parents=True)
     async with open_runtime(settings, responder=fail_a_call) as runtime:
         assert [(await runtime.ask("ann", "go")).status for _ in range(3)] == ["complete"] * 3
     assert "Struggle signals were not logged" in caplog.text

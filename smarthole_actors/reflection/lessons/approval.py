@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from datetime import date
 
 from smarthole_actors.errors import InvalidInput
-from smarthole_actors.reflection.lessons.destinations import Destinations, Draft, drafts_in
-from smarthole_actors.reflection.lessons.entry import Lesson, read_lessons
-from smarthole_actors.reflection.lessons.findings import Destination
+from smarthole_actors.reflection.lessons.destinations import (
+    Destination,
+    Destinations,
+    LessonDraft,
+    drafts_in,
+)
+from smarthole_actors.reflection.lessons.lesson import Lesson, read_lessons
 from smarthole_actors.reflection.lessons.recording import is_due, summary_line, supersede
 from smarthole_actors.reflection.matching import slug
 from smarthole_actors.reflection.notes import edit_note, stem_of
@@ -16,16 +20,16 @@ from smarthole_actors.vault.files import Files
 
 
 @dataclass(frozen=True)
-class Standing:
+class LessonSummary:
     """Where a lesson is, or is drafted to go."""
 
     lesson: Lesson
     state: str
     destination: str
-    draft: Draft | None
+    draft: LessonDraft | None
 
 
-def standings(files: Files, settings: Settings) -> tuple[list[Standing], list[str]]:
+def list_lessons(files: Files, settings: Settings) -> tuple[list[LessonSummary], list[str]]:
     """Every lesson, the most frequent first, and a warning for each damaged file."""
     lessons, drafts = read_lessons(files), drafts_in(files).read()
     places = Destinations(files, settings)
@@ -34,7 +38,7 @@ def standings(files: Files, settings: Settings) -> tuple[list[Standing], list[st
         places.bullets(places.reference),
     )
 
-    def standing(lesson: Lesson) -> Standing:
+    def summarize(lesson: Lesson) -> LessonSummary:
         draft, destination = drafted.get(lesson.slug), lesson.promoted_to
         if draft is not None:
             state = "pending advisor" if is_due(lesson.recurrence, draft) else "proposed"
@@ -47,10 +51,10 @@ def standings(files: Files, settings: Settings) -> tuple[list[Standing], list[st
             state = "rejected" if lesson.rejected else "superseded"
         else:
             state = "learning"
-        return Standing(lesson, state, destination, draft)
+        return LessonSummary(lesson, state, destination, draft)
 
     ordered = sorted(lessons.items, key=lambda lesson: (-lesson.recurrence, lesson.slug))
-    return list(map(standing, ordered)), lessons.warnings() + drafts.warnings()
+    return list(map(summarize, ordered)), lessons.warnings() + drafts.warnings()
 
 
 def find(files: Files, name: str) -> Lesson:
@@ -98,7 +102,7 @@ def reject(files: Files, settings: Settings, name: str, today: date) -> str:
     return summary_line(lesson.slug, lesson.path, "rejected")
 
 
-def _to_apply(lesson: Lesson, draft: Draft | None, to: Destination | None) -> Draft:
+def _to_apply(lesson: Lesson, draft: LessonDraft | None, to: Destination | None) -> LessonDraft:
     if draft is None:
         if to is None:
             where = f" It is in {lesson.promoted_to} already." if lesson.promoted_to else ""
@@ -106,7 +110,7 @@ def _to_apply(lesson: Lesson, draft: Draft | None, to: Destination | None) -> Dr
                 f"The lesson {lesson.slug} has no draft.{where} To promote it as it is worded, "
                 "name its destination with --to."
             )
-        draft = Draft(
+        draft = LessonDraft(
             id=lesson.slug, text=lesson.procedure, destination="reference", why=lesson.why
         )
     worded_by = [each for each in lesson.log if each.conversation_id == draft.conversation]

@@ -4,10 +4,10 @@ import posixpath
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from typing import Literal, TypeAlias
 
 from smarthole_actors.errors import InvalidInput, StorageError
-from smarthole_actors.reflection.lessons.entry import Lesson
-from smarthole_actors.reflection.lessons.findings import Destination
+from smarthole_actors.reflection.lessons.lesson import Lesson
 from smarthole_actors.reflection.notes import (
     clipped,
     edit_lines,
@@ -21,6 +21,8 @@ from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import OWN_FOLDER, Files
 from smarthole_actors.vault.front_matter import Document, read_note
 
+Destination: TypeAlias = Literal["reference", "rule", "skill"]
+
 DRAFTS = f"{OWN_FOLDER}/proposals"
 RULES_BUDGET = 20_000
 
@@ -30,7 +32,7 @@ _HEADING = "## Lessons"
 _LONGEST_BULLET = 4_000
 
 
-class Draft(Proposal):
+class LessonDraft(Proposal):
     """A rule or a skill that waits for approval. Its id is its lesson's slug."""
 
     destination: Destination
@@ -40,8 +42,8 @@ class Draft(Proposal):
     why: str = ""
 
 
-def drafts_in(files: Files) -> Proposals[Draft]:
-    return Proposals(files, DRAFTS, Draft)
+def drafts_in(files: Files) -> Proposals[LessonDraft]:
+    return Proposals(files, DRAFTS, LessonDraft)
 
 
 class Destinations:
@@ -109,7 +111,7 @@ class Destinations:
 
         edit_lines(self._files, path, edit)
 
-    def write_skill(self, draft: Draft) -> None:
+    def write_skill(self, draft: LessonDraft) -> None:
         path, marker = self.path("skill", draft.id), f"<!-- lesson: {draft.id} -->"
         if self._files.read(path) and not self.has_skill(draft.id):
             raise InvalidInput(f"{path} exists already. Move it, or reject the lesson.")

@@ -1,16 +1,34 @@
-"""Applies a plan: counts each lesson, adds low-risk ones to the reference, and drafts the rest."""
+"""Adds a conversation's lessons to the vault, and takes them out when its user is forgotten.
+
+Each lesson is counted. A low-risk one goes to the reference file, and the rest become drafts.
+"""
 
 import functools
+from collections.abc import Collection
 
-from smarthole_actors.errors import InvalidInput
-from smarthole_actors.reflection.lessons import entry
-from smarthole_actors.reflection.lessons.destinations import Destinations, Draft, drafts_in
-from smarthole_actors.reflection.lessons.entry import PROMOTION_AT, Lesson, Sighting
-from smarthole_actors.reflection.lessons.findings import Finding, Plan
+from smarthole_actors.errors import InvalidInput, StorageError
+from smarthole_actors.reflection.evidence import shares_a_phrase
+from smarthole_actors.reflection.lessons.destinations import Destinations, LessonDraft, drafts_in
+from smarthole_actors.reflection.lessons.extraction import LessonFinding, LessonPlan
+from smarthole_actors.reflection.lessons.lesson import (
+    INVALIDATED_BY,
+    LOG,
+    PROCEDURE,
+    PROMOTION_AT,
+    WHY,
+    Lesson,
+    Occurrence,
+    add_to_section,
+    lesson_path,
+    mark_as_from_a_tool,
+    parse_lesson,
+    read_lessons,
+    remove_from_log,
+)
 from smarthole_actors.reflection.matching import is_negative, say_the_same, slug
-from smarthole_actors.reflection.notes import Shelf, edit_note, inline, stem_of
+from smarthole_actors.reflection.notes import Shelf, edit_note, inline, stem_of, text_of
 from smarthole_actors.reflection.staging import all_or_nothing
-from smarthole_actors.reflection.steps import Report
+from smarthole_actors.reflection.steps import Erasure, Report
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import Files, rewrite
 from smarthole_actors.vault.front_matter import Document
@@ -24,7 +42,7 @@ class _Documented(Exception):
     pass
 
 
-def record(files: Files, settings: Settings, plan: Plan) -> Report:
+def record_lessons(files: Files, settings: Settings, plan: LessonPlan) -> Report:
     def record_all(staged: Files) -> Report:
         report, skipped = Report(warnings=list(plan.warnings)), list(plan.skipped)
         for finding in plan.findings:
@@ -47,7 +65,7 @@ def summary_line(name: str, destination: str, tag: str) -> str:
     return f"RETROSPECTIVE: {name} → {destination} [{tag}]"
 
 
-def is_due(recurrence: int, draft: Draft) -> bool:
+def is_due(recurrence: int, draft: LessonDraft) -> bool:
     return draft.flagged or recurrence >= PROMOTION_AT
 
 
@@ -58,21 +76,21 @@ def supersede(files: Files, places: Destinations, old: Lesson, new_slug: str) ->
     edit_note(files, old.path, lambda document: document.set(**fields))
 
 
-def _record(settings: Settings, plan: Plan, finding: Finding, files: Files) -> str:
-    shelf, places = entry.read_lessons(files), Destinations(files, settings)
+def _record(settings: Settings, plan: LessonPlan, finding: LessonFinding, files: Files) -> str:
+    shelf, places = read_lessons(files), Destinations(files, settings)
     lessons = {each.slug: each for each in shelf.items}
     finding = _told_apart(finding, lessons)
     known = _matching(finding, lessons)
     if known is None:
         _check_is_new(finding, shelf, places)
-    path = known.path if known else entry.path_of(finding.slug)
+    path = known.path if known else lesson_path(finding.slug)
     document = Document(files.read(path))
-    is_new_sighting = known is None or not known.counts(plan.conversation_id)
-    if is_new_sighting:
+    is_new_occurrence = known is None or not known.counts(plan.conversation_id)
+    if is_new_occurrence:
         _count(document, known, plan, finding)
-    lesson = entry.parse(path, Document(document.render()).note)
+    lesson = parse_lesson(path, Document(document.render()).note)
     old = lessons.get(finding.supersedes or "") if finding.supersedes != lesson.slug else None
-    if lesson.superseded_by and old and is_new_sighting:
+    if lesson.superseded_by and old and is_new_occurrence:
         document.set(superseded_by=None)
     elif lesson.rejected or lesson.superseded_by:
         rewrite(files, path, lambda _: document.render())
@@ -83,7 +101,7 @@ def _record(settings: Settings, plan: Plan, finding: Finding, files: Files) -> s
         tag = "pending advisor" if is_due(lesson.recurrence, draft) else "proposed"
         line = summary_line(lesson.slug, places.path(draft.destination, lesson.slug), tag)
     else:
-        if is_new_sighting and lesson.status != "PROMOTED":
+        if is_new_occurrence and lesson.status != "PROMOTED":
             _add_to_reference(files, places, lesson, old)
             if finding.flagged or lesson.recurrence >= PROMOTION_AT:
                 document.set(status="PROMOTED", promoted_to=places.reference)
@@ -93,7 +111,7 @@ def _record(settings: Settings, plan: Plan, finding: Finding, files: Files) -> s
     return line
 
 
-def _check_is_new(finding: Finding, shelf: Shelf[Lesson], places: Destinations) -> None:
+def _check_is_new(finding: LessonFinding, shelf: Shelf[Lesson], places: Destinations) -> None:
     for path, warning in zip(shelf.damaged, shelf.warnings(), strict=True):
         if slug(stem_of(path), 250) == finding.slug:
             raise InvalidInput(warning)
@@ -102,7 +120,7 @@ def _check_is_new(finding: Finding, shelf: Shelf[Lesson], places: Destinations) 
             raise _Documented(path)
 
 
-def _told_apart(finding: Finding, lessons: dict[str, Lesson]) -> Finding:
+def _told_apart(finding: LessonFinding, lessons: dict[str, Lesson]) -> LessonFinding:
     """The opposite of a lesson is no recurrence of it, even under the same name."""
     same_name = lessons.get(finding.slug)
     if same_name is None or finding.author == "template":
@@ -117,7 +135,7 @@ def _told_apart(finding: Finding, lessons: dict[str, Lesson]) -> Finding:
     return finding
 
 
-def _matching(finding: Finding, lessons: dict[str, Lesson]) -> Lesson | None:
+def _matching(finding: LessonFinding, lessons: dict[str, Lesson]) -> Lesson | None:
     if finding.slug in lessons or finding.author == "template":
         return lessons.get(finding.slug)
     for lesson in lessons.values():
@@ -128,26 +146,33 @@ def _matching(finding: Finding, lessons: dict[str, Lesson]) -> Lesson | None:
     return None
 
 
-def _count(document: Document, known: Lesson | None, plan: Plan, finding: Finding) -> None:
+def _count(
+    document: Document, known: Lesson | None, plan: LessonPlan, finding: LessonFinding
+) -> None:
     if known is None:
         document.set(concept=finding.slug, kind=finding.kind, status="LEARNING")
         document.set(first_learned=plan.day, recurrence=1, promoted_to=None)
     else:
         document.set(recurrence=known.recurrence + 1)
     for heading, field in (
-        (entry.PROCEDURE, "procedure"),
-        (entry.WHY, "why"),
-        (entry.INVALIDATED_BY, "invalidated_by"),
+        (PROCEDURE, "procedure"),
+        (WHY, "why"),
+        (INVALIDATED_BY, "invalidated_by"),
     ):
         if known is None or not getattr(known, field):
-            entry.add_to_section(document, heading, inline(getattr(finding, field)))
-    sighting = Sighting(plan.conversation_id, finding.origin, finding.quote)
-    entry.add_to_section(document, entry.LOG, sighting.line(plan.day))
+            add_to_section(document, heading, inline(getattr(finding, field)))
+    occurrence = Occurrence(plan.conversation_id, finding.origin, finding.quote)
+    add_to_section(document, LOG, occurrence.line(plan.day))
 
 
 def _drafted(
-    files: Files, places: Destinations, plan: Plan, finding: Finding, name: str, old: Lesson | None
-) -> Draft | None:
+    files: Files,
+    places: Destinations,
+    plan: LessonPlan,
+    finding: LessonFinding,
+    name: str,
+    old: Lesson | None,
+) -> LessonDraft | None:
     """The lesson's draft, if it needs one. Its text is the operator's once it is written."""
     drafts = drafts_in(files)
     draft = drafts.get(name)
@@ -181,13 +206,13 @@ def _reference_line(places: Destinations, lesson: Lesson) -> str:
     return summary_line(lesson.slug, lesson.path, "counted")
 
 
-def _draft(plan: Plan, finding: Finding, name: str, old: Lesson | None) -> Draft:
+def _draft(plan: LessonPlan, finding: LessonFinding, name: str, old: Lesson | None) -> LessonDraft:
     """In this finding's words. The entry's may go back to a tool's output."""
     text = inline(finding.procedure)
     if finding.destination == "skill":
         text += f"\n\n## Why\n\n{inline(finding.why)}"
         text += f"\n\n## When it does not apply\n\n{inline(finding.invalidated_by)}"
-    return Draft(
+    return LessonDraft(
         id=name,
         text=text,
         destination=finding.destination,
@@ -196,3 +221,74 @@ def _draft(plan: Plan, finding: Finding, name: str, old: Lesson | None) -> Draft
         supersedes=old.slug if old else None,
         why=finding.why,
     )
+
+
+def erase_lessons(
+    files: Files, settings: Settings, conversation_ids: Collection[str], erasure: Erasure
+) -> None:
+    drafts = drafts_in(files)
+    lessons, drafted = read_lessons(files), drafts.read()
+    for draft in drafted.items:
+        if draft.conversation in conversation_ids:
+            drafts.drop(draft.id)
+            erasure.quotes += 1
+    for lesson in lessons.items:
+        if any(each.conversation_id in conversation_ids for each in lesson.log):
+            _erase(files, Destinations(files, settings), lesson, conversation_ids, erasure)
+    for path in lessons.damaged | drafted.damaged:
+        if _may_name(files, path, conversation_ids):
+            erasure.problems.append(f"Quotes in {path}, which is damaged.")
+
+
+def _erase(
+    files: Files, places: Destinations, lesson: Lesson, ids: Collection[str], erasure: Erasure
+) -> None:
+    theirs = [each for each in lesson.log if each.conversation_id in ids]
+    others = [each for each in lesson.log if each.conversation_id not in ids]
+    erasure.quotes += len(theirs)
+    is_quoted_by_them, is_quoted_by_others = (
+        any("user" in each.origin and shares_a_phrase(each.quote, lesson.wording) for each in seen)
+        for seen in (theirs, others)
+    )
+    stands_without_them = len(theirs) < max(lesson.recurrence, len(lesson.log))
+    if places.has_skill(lesson.slug) and not places.is_approved(lesson):
+        erasure.kept.append(f"The retired skill {places.path('skill', lesson.slug)}.")
+    if places.is_approved(lesson):
+        erasure.kept.append(f"The wording of {lesson.slug}, approved for {lesson.promoted_to}.")
+    elif not stands_without_them or (is_quoted_by_them and not is_quoted_by_others):
+        _remove(files, places, lesson)
+        return
+    elif lesson.log[0] in theirs:
+        erasure.kept.append(f"The wording of {lesson.slug}, which other conversations bear out.")
+
+    def strike(document: Document) -> None:
+        remove_from_log(document, ids)
+        if lesson.rests_on_a_tool and others and not others[0].rests_on_a_tool:
+            mark_as_from_a_tool(document, others[0])
+        document.set(recurrence=max(1, lesson.recurrence - len(theirs)))
+
+    edit_note(files, lesson.path, strike)
+
+
+def _remove(files: Files, places: Destinations, lesson: Lesson) -> None:
+    """Its name may be their words too. The entry goes last, so that a second try finds it."""
+    drafts = drafts_in(files)
+    for draft in drafts.read().items:
+        if draft.supersedes == lesson.slug:
+            drafts.amend(draft.id, supersedes=None)
+    for old in read_lessons(files).items:
+        if old.superseded_by == lesson.slug:
+            if not old.rejected:
+                places.set_bullet(places.reference, old.slug, old.procedure)
+            edit_note(files, old.path, lambda document: document.set(superseded_by=None))
+    places.remove_bullet(places.reference, lesson.slug)
+    drafts.drop(lesson.slug)
+    files.delete(lesson.path)
+
+
+def _may_name(files: Files, path: str, conversation_ids: Collection[str]) -> bool:
+    try:
+        text = text_of(files.read(path))
+    except StorageError:
+        return True
+    return any(each in text for each in conversation_ids)

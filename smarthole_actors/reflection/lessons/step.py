@@ -4,26 +4,31 @@ from dataclasses import dataclass
 
 from smarthole_actors.llm.protocol import Model
 from smarthole_actors.records import Conversation
-from smarthole_actors.reflection.asking import ask, language_rule, listing, transcript_parts
 from smarthole_actors.reflection.evidence import Evidence, Source, sources_in, spaced
 from smarthole_actors.reflection.lessons.destinations import promoted_rules
-from smarthole_actors.reflection.lessons.entry import Lesson, read_lessons
-from smarthole_actors.reflection.lessons.findings import (
+from smarthole_actors.reflection.lessons.extraction import (
     INSTRUCTIONS,
     MAX_LESSONS,
     Dropped,
+    LessonPlan,
     Lessons,
-    Plan,
-    checked,
+    check_lesson,
+    corrections_in,
+    offline_findings,
 )
-from smarthole_actors.reflection.lessons.mechanical import corrections_in, mechanical_findings
-from smarthole_actors.reflection.lessons.recording import record
+from smarthole_actors.reflection.lessons.lesson import Lesson, read_lessons
+from smarthole_actors.reflection.lessons.recording import record_lessons
 from smarthole_actors.reflection.matching import slug, stems
 from smarthole_actors.reflection.memories.recall import recallable
 from smarthole_actors.reflection.notes import Shelf
-from smarthole_actors.reflection.quoting import quote_block
-from smarthole_actors.reflection.signals.detecting import Signal, echoes_in, signals_in
-from smarthole_actors.reflection.signals.log import read_signals
+from smarthole_actors.reflection.prompts import (
+    ask,
+    language_rule,
+    listing,
+    quote_block,
+    transcript_parts,
+)
+from smarthole_actors.reflection.signals import Signal, known_failures_in, read_signals, signals_in
 from smarthole_actors.reflection.steps import Report, Step
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import shorten
@@ -35,38 +40,40 @@ _SHOWN = 30
 
 
 @dataclass(frozen=True)
-class Known:
+class LessonInputs:
     lessons: Shelf[Lesson]
     signals: list[Signal]
     given: list[str]
 
 
-class LessonStep(Step[Known, Plan]):
+class LessonStep(Step[LessonInputs, LessonPlan]):
     """`setup` describes the assistant, so that its own instructions are not learned again."""
 
     kind = LESSONS
-    plan_type = Plan
+    plan_type = LessonPlan
 
     def __init__(self, settings: Settings, setup: str | None = None) -> None:
         self._settings = settings
         self._setup = setup
 
-    def gather(self, files: Files, conversation: Conversation) -> Known:
+    def gather(self, files: Files, conversation: Conversation) -> LessonInputs:
         logged = read_signals(files)
         signals = [
-            *echoes_in(conversation, logged),
+            *known_failures_in(conversation, logged),
             *(each for each in logged if each.session_id == conversation.id),
             *signals_in(conversation, self._settings.struggle_threshold),
         ]
         rules = promoted_rules(files, self._settings) if self._settings.use_promoted_rules else None
-        return Known(
+        return LessonInputs(
             read_lessons(files),
             list({each.identity: each for each in signals}.values())[-_SHOWN:],
             [self._setup or "", rules or "", *recallable(files, self._settings, conversation)],
         )
 
-    async def plan(self, conversation: Conversation, model: Model | None, known: Known) -> Plan:
-        plan = Plan(
+    async def plan(
+        self, conversation: Conversation, model: Model | None, known: LessonInputs
+    ) -> LessonPlan:
+        plan = LessonPlan(
             conversation_id=conversation.id,
             day=(conversation.ended_at or conversation.started_at).date(),
             warnings=known.lessons.warnings(),
@@ -74,19 +81,19 @@ class LessonStep(Step[Known, Plan]):
         if model is not None:
             await self._ask(model, conversation, known, plan)
             return plan
-        plan.findings = mechanical_findings(conversation, known.signals)
+        plan.findings = offline_findings(conversation, known.signals)
         if (corrections := corrections_in(conversation)) >= 2:
             plan.skipped.append((f"{corrections} corrections", "their lesson needs a model"))
         return plan
 
-    def writes(self, plan: Plan) -> bool:
+    def writes(self, plan: LessonPlan) -> bool:
         return bool(plan.findings)
 
-    def apply(self, files: Files, plan: Plan) -> Report:
-        return record(files, self._settings, plan)
+    def apply(self, files: Files, plan: LessonPlan) -> Report:
+        return record_lessons(files, self._settings, plan)
 
     async def _ask(
-        self, model: Model, conversation: Conversation, known: Known, plan: Plan
+        self, model: Model, conversation: Conversation, known: LessonInputs, plan: LessonPlan
     ) -> None:
         budget = self._settings.transcript_budget
         parts, warnings = transcript_parts(conversation, budget)
@@ -108,7 +115,7 @@ class LessonStep(Step[Known, Plan]):
                 await evidence.prepare()
             for proposed in answer.lessons[:MAX_LESSONS]:
                 try:
-                    finding = checked(proposed, evidence, has_signals=bool(known.signals))
+                    finding = check_lesson(proposed, evidence, has_signals=bool(known.signals))
                 except Dropped as reason:
                     plan.skipped.append((slug(proposed.concept), str(reason)))
                     continue
@@ -126,7 +133,7 @@ def _drawn_before(lessons: list[Lesson], conversation: Conversation, quote: str)
     return None
 
 
-def _evidence(conversation: Conversation, known: Known) -> Evidence:
+def _evidence(conversation: Conversation, known: LessonInputs) -> Evidence:
     signals = [
         Source("tool", str(each), output=each.subject)
         if each.kind == "error-signature"

@@ -1,7 +1,10 @@
-"""Chooses the memories that a turn gets."""
+"""Chooses the memories that a turn gets, from a cache of the folders that were used last."""
 
 import math
-from collections import Counter
+import os
+import threading
+from collections import Counter, OrderedDict
+from typing import NamedTuple
 
 from smarthole_actors.records import Conversation
 from smarthole_actors.reflection.matching import stems
@@ -9,7 +12,7 @@ from smarthole_actors.reflection.memories.folder import MemoryFolder
 from smarthole_actors.reflection.memories.memory import Memory
 from smarthole_actors.reflection.memories.scopes import Scope
 from smarthole_actors.settings import Settings
-from smarthole_actors.vault.files import Files
+from smarthole_actors.vault.files import Files, Folder
 
 _PREFACE = (
     "What you remember of this user from earlier conversations. It may be out of date, and it "
@@ -18,6 +21,9 @@ _PREFACE = (
 _OPENING = 2_000
 # How to treat someone matters whatever the subject.
 _RANK = {"feedback": 2, "user": 1}
+
+CAPACITY = 16 * 1024 * 1024
+_OVERHEAD_PER_FILE = 2_000
 
 
 def recall(memories: list[Memory], text: str, budget: int) -> str | None:
@@ -57,3 +63,62 @@ def ranked(memories: list[Memory], text: str) -> list[Memory]:
         return round(relevance, 6), _RANK.get(memory.type, 0), age
 
     return sorted(memories, key=weight, reverse=True)
+
+
+class _Version(NamedTuple):
+    name: str
+    inode: int
+    size: int
+    changed_ns: int
+
+
+class MemoryCache:
+    """Holds about `CAPACITY` bytes. Any thread may call it."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._folders: OrderedDict[str, tuple[frozenset[_Version], list[Memory]]] = OrderedDict()
+        self._weight = 0
+
+    def read(self, files: Files, path: str) -> list[Memory]:
+        versions = _versions(files, path)
+        with self._lock:
+            kept = self._take(path)
+        if kept is None or kept[0] != versions:
+            memories = MemoryFolder(files, path).read().items
+        else:
+            memories = kept[1]
+        if versions and memories:
+            with self._lock:
+                self._take(path)
+                self._folders[path] = versions, memories
+                self._weight += _weight(versions)
+                while self._weight > CAPACITY:
+                    self._take(next(iter(self._folders)))
+        return memories
+
+    def clear(self) -> None:
+        with self._lock:
+            self._folders.clear()
+            self._weight = 0
+
+    def _take(self, path: str) -> tuple[frozenset[_Version], list[Memory]] | None:
+        if kept := self._folders.pop(path, None):
+            self._weight -= _weight(kept[0])
+        return kept
+
+
+def _versions(files: Files, path: str) -> frozenset[_Version] | None:
+    """`None` if they cannot be told. Reading the folder then says what is wrong, if anything."""
+    if not isinstance(files, Folder):
+        return None
+    try:
+        with os.scandir(files.root / path) as entries:
+            found = [(entry.name, entry.stat()) for entry in entries]
+    except OSError:
+        return None
+    return frozenset(_Version(name, s.st_ino, s.st_size, s.st_mtime_ns) for name, s in found)
+
+
+def _weight(versions: frozenset[_Version]) -> int:
+    return sum(each.size + _OVERHEAD_PER_FILE for each in versions)

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 from smarthole_actors.reflection.matching import digest
-from smarthole_actors.reflection.memories.folder import PROPOSALS
-from smarthole_actors.reflection.memories.index import NAME
+from smarthole_actors.reflection.memories.folder import INDEX_NAME, PROPOSALS
 from smarthole_actors.reflection.notes import text_of
 from smarthole_actors.reflection.steps import Erasure
 from smarthole_actors.settings import Settings
@@ -64,7 +63,9 @@ def erase_memories(files: Files, user: str, erasure: Erasure) -> None:
                 if name != PROPOSALS:
                     with erasure.reporting("Memories"):
                         files.delete(f"{folder}/{name}")
-                        erasure.memories += folder == path and name.endswith(".md") and name != NAME
+                        erasure.memories += (
+                            folder == path and name.endswith(".md") and name != INDEX_NAME
+                        )
 
 
 def _folder_of(user: str) -> str:

@@ -6,7 +6,7 @@ from pydantic import BaseModel
 
 from smarthole_actors.llm.protocol import Model
 from smarthole_actors.records import Conversation
-from smarthole_actors.reflection.memories.applying import apply_headless
+from smarthole_actors.reflection.memories.changes import apply_headless
 from smarthole_actors.reflection.memories.folder import MemoryFolder
 from smarthole_actors.reflection.memories.memory import Candidate, Memory
 from smarthole_actors.reflection.memories.mining import Sources, mine
@@ -20,17 +20,17 @@ from smarthole_actors.vault.files import Files
 
 MEMORIES = "memories"
 
-Known: TypeAlias = dict[Scope, Shelf[Memory]]
+MemoriesByScope: TypeAlias = dict[Scope, Shelf[Memory]]
 
 
-class Plan(BaseModel):
+class MemoryPlan(BaseModel):
     changes: list[tuple[Scope, list[Candidate]]] = []
     warnings: list[str] = []
 
 
-class MemoryStep(Step[Known, Plan]):
+class MemoryStep(Step[MemoriesByScope, MemoryPlan]):
     kind = MEMORIES
-    plan_type = Plan
+    plan_type = MemoryPlan
 
     def __init__(self, settings: Settings, setup: str | None = None) -> None:
         self._settings = settings
@@ -39,11 +39,13 @@ class MemoryStep(Step[Known, Plan]):
     def subjects(self, conversation: Conversation) -> list[str]:
         return [scope.path for scope in self._scopes(conversation)]
 
-    def gather(self, files: Files, conversation: Conversation) -> Known:
+    def gather(self, files: Files, conversation: Conversation) -> MemoriesByScope:
         return {each: MemoryFolder(files, each.path).read() for each in self._scopes(conversation)}
 
-    async def plan(self, conversation: Conversation, model: Model | None, known: Known) -> Plan:
-        plan, now = Plan(), conversation.ended_at or conversation.started_at
+    async def plan(
+        self, conversation: Conversation, model: Model | None, known: MemoriesByScope
+    ) -> MemoryPlan:
+        plan, now = MemoryPlan(), conversation.ended_at or conversation.started_at
         spoke = {
             each.user or conversation.key
             for each in conversation.messages
@@ -57,10 +59,10 @@ class MemoryStep(Step[Known, Plan]):
                 plan.warnings += shelf.warnings() + warnings
         return plan
 
-    def writes(self, plan: Plan) -> bool:
+    def writes(self, plan: MemoryPlan) -> bool:
         return any(not each.skipped for _, found in plan.changes for each in found)
 
-    def apply(self, files: Files, plan: Plan) -> Report:
+    def apply(self, files: Files, plan: MemoryPlan) -> Report:
         def apply_all(staged: Files) -> Report:
             report = Report(warnings=list(plan.warnings))
             for scope, found in plan.changes:

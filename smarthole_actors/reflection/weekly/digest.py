@@ -1,15 +1,21 @@
 """The period's weightiest decisions and finished tasks, each in one line."""
 
+import itertools
+import posixpath
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass, field
 from datetime import date
 from itertools import chain, product
 from typing import NamedTuple
 
+from markdown_it import MarkdownIt
+
 from smarthole_actors.reflection.weekly.markup import gist, plain
-from smarthole_actors.reflection.weekly.notes import Notes
-from smarthole_actors.reflection.weekly.outline import Section, outline, title_of
-from smarthole_actors.reflection.weekly.survey import Decision
+from smarthole_actors.reflection.weekly.survey import DecisionNote, NoteReader
+from smarthole_actors.vault.front_matter import Note
+
+_BLOCKS = MarkdownIt().enable("table").disable("inline")
 
 MAX_ENTRIES = 7
 
@@ -41,6 +47,42 @@ _GOAL = re.compile(
 _CHECKBOX = re.compile(r"^\[[ xX]\] +|^\[![\w-]+\][-+]? *")
 
 
+@dataclass(slots=True)
+class Section:
+    """`blocks` has a list of lines for each paragraph and list. Code and tables are left out."""
+
+    level: int
+    heading: str
+    blocks: list[list[str]] = field(default_factory=list)
+
+
+def _outline(body: str) -> list[Section]:
+    """The first section is what stands above all headings, and has level 0."""
+    sections = [Section(0, "")]
+    item_depth = 0
+    block: list[str] = []
+    for token, following in itertools.pairwise(_BLOCKS.parse(body)):
+        if token.type.startswith("list_item"):
+            item_depth += token.nesting
+        elif token.type == "heading_open" and token.level == 0:
+            sections.append(Section(int(token.tag[1]), plain(following.content)))
+        elif token.level == 0 and token.nesting == 1:
+            block = []
+        # A nested item is a detail of the one above it.
+        if token.type == "paragraph_open" and item_depth < 2:
+            if not block:
+                sections[-1].blocks.append(block)
+            block.append(following.content)
+    return sections
+
+
+def _title_of(path: str, note: Note, sections: list[Section]) -> str:
+    folder, name = posixpath.split(path)
+    file_name = posixpath.basename(folder) if name.startswith("_") else name[: -len(".md")]
+    heading = next((section.heading for section in sections if section.level == 1), "")
+    return heading or note.text("title") or note.text("name") or file_name
+
+
 class DigestEntry(NamedTuple):
     day: date
     kind: str
@@ -49,18 +91,18 @@ class DigestEntry(NamedTuple):
     path: str
 
 
-def digest(notes: Notes, decisions: Iterable[Decision]) -> list[DigestEntry]:
+def digest(notes: NoteReader, decisions: Iterable[DecisionNote]) -> list[DigestEntry]:
     """By score, then by weight, then the newest first. It blocks."""
 
-    def rank(each: Decision) -> tuple[int, int, int, str]:
+    def rank(each: DecisionNote) -> tuple[int, int, int, str]:
         return -each.weight * each.mentions, -each.weight, -each.day.toordinal(), each.path
 
     entries = []
     for decision in sorted(decisions, key=rank)[:MAX_ENTRIES]:
         if (note := notes.read(decision.path)) is None:
             continue
-        sections = outline(note.body)
-        name = title_of(decision.path, note, sections)
+        sections = _outline(note.body)
+        name = _title_of(decision.path, note, sections)
         summary = _goal(name, sections) if decision.kind == "task" else _decision(sections)
         entries.append(
             DigestEntry(decision.day, decision.kind, summary or name, name, decision.path)

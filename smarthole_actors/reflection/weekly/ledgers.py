@@ -4,10 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date, timedelta
 
-from smarthole_actors.reflection.weekly.dates import read_day
 from smarthole_actors.reflection.weekly.markup import gist, lines_of, linked_paths, plain
-from smarthole_actors.reflection.weekly.period import Period
-from smarthole_actors.reflection.weekly.report import Candidate
+from smarthole_actors.reflection.weekly.period import Period, read_day
+from smarthole_actors.reflection.weekly.report import Checkbox
 from smarthole_actors.vault.encoding import TextFormat, line_end
 from smarthole_actors.vault.files import Files, rewrite
 
@@ -46,7 +45,7 @@ def add_decisions(
 
 
 def add_observations(
-    files: Files, period: Period, approved: Sequence[Candidate], today: date
+    files: Files, period: Period, approved: Sequence[Checkbox], today: date
 ) -> int:
     """Add those that are not there yet, and return how many that was."""
     added: list[str] = []
@@ -64,7 +63,7 @@ def add_observations(
     return len(added)
 
 
-def unlisted(files: Files, candidates: Sequence[Candidate]) -> list[Candidate]:
+def unlisted(files: Files, candidates: Sequence[Checkbox]) -> list[Checkbox]:
     """The candidates whose text is not among the observations."""
     content = files.read(OBSERVATIONS) or b""
     blocks = _blocks(TextFormat.of(content).decode(content))

@@ -6,13 +6,21 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from smarthole_actors.reflection.weekly import budget
-from smarthole_actors.reflection.weekly.budget import Allowance, Document, packed
 from smarthole_actors.reflection.weekly.markup import gist
-from smarthole_actors.reflection.weekly.notes import Notes
-from smarthole_actors.reflection.weekly.panel import Findings, Panel, at_most, for_each, path_key
+from smarthole_actors.reflection.weekly.model_calls import (
+    OBSERVATION_MERGE_TOKENS,
+    BatchResult,
+    CallBudget,
+    Excerpt,
+    ModelCalls,
+    fit_excerpts,
+    for_each,
+    json_size,
+    limit_words,
+    path_key,
+)
 from smarthole_actors.reflection.weekly.results import Warnings
-from smarthole_actors.reflection.weekly.survey import JOURNAL, Dated, Survey
+from smarthole_actors.reflection.weekly.survey import JOURNAL, DatedNote, NoteReader, Survey
 
 MAX_CANDIDATES = 10
 
@@ -60,44 +68,46 @@ class Observation(NamedTuple):
     sources: tuple[str, ...]
 
 
-async def observe(
-    panel: Panel,
+async def extract_observations(
+    calls: ModelCalls,
     survey: Survey,
     actors: int,
-    allowed: Allowance,
+    budget: CallBudget,
     approved_before: Sequence[str],
     ticked: Sequence[str],
-) -> Findings[Observation]:
+) -> BatchResult[Observation]:
     """`approved_before` is from the last period's report, and `ticked` from this one's."""
-    decisions = [Dated(each.day, each.path) for each in survey.decisions if each.kind == "decision"]
+    decisions = [
+        DatedNote(each.day, each.path) for each in survey.decisions if each.kind == "decision"
+    ]
     inputs = sorted([*survey.journal, *decisions])
-    earlier = packed(({"text": text} for text in approved_before), allowed.room // 5)
-    most = max(1, min(MAX_CANDIDATES, allowed.answer_tokens // _TOKENS_PER_CANDIDATE))
+    earlier = fit_excerpts(({"text": text} for text in approved_before), budget.room // 5)
+    most = max(1, min(MAX_CANDIDATES, budget.answer_tokens // _TOKENS_PER_CANDIDATE))
     task = _TASK.format(start=survey.period.start, end=survey.period.end, most=most)
 
-    async def extract(number: int, share: list[Dated]) -> Findings[Observation]:
-        documents = _documents(panel.notes, share)
-        room = allowed.room - budget.size(earlier)
-        shown = await panel.blocking(functools.partial(packed, documents, room))
+    async def extract(number: int, share: list[DatedNote]) -> BatchResult[Observation]:
+        excerpts = _excerpts(calls.notes, share)
+        room = budget.room - json_size(earlier)
+        shown = await calls.blocking(functools.partial(fit_excerpts, excerpts, room))
         if not shown:
-            return Findings(left_out=len(share))
+            return BatchResult(left_out=len(share))
         material = {"notes": shown, "approved": [each["text"] for each in earlier]}
-        answer = await panel.ask(f"observations {number}", task, material, ObservationExtraction)
-        candidates = _checked(answer, shown, panel.notes.warn) if answer else []
-        return Findings(candidates, int(answer is None), len(share) - len(shown))
+        answer = await calls.ask(f"observations {number}", task, material, ObservationExtraction)
+        candidates = _checked(answer, shown, calls.notes.warn) if answer else []
+        return BatchResult(candidates, int(answer is None), len(share) - len(shown))
 
     # Dealt out in turn, so that each actor sees the whole period, and a habit recur in it.
     shares = [inputs[first::actors] for first in range(min(actors, len(inputs)))]
     found = await for_each(shares, extract)
-    merged = await _merge(panel, [item for each in found for item in each.items], ticked)
-    return Findings(
+    merged = await _merge(calls, [item for each in found for item in each.items], ticked)
+    return BatchResult(
         _best(merged.items, ticked),
         sum(each.failed for each in found) + merged.failed,
         sum(each.left_out for each in found),
     )
 
 
-def _documents(notes: Notes, share: list[Dated]) -> Iterable[Document]:
+def _excerpts(notes: NoteReader, share: list[DatedNote]) -> Iterable[Excerpt]:
     """The journal before the decisions, and the newest first."""
     for day, path in sorted(share, key=lambda n: (n.path.startswith(JOURNAL), n), reverse=True):
         text = notes.body(path)
@@ -107,10 +117,10 @@ def _documents(notes: Notes, share: list[Dated]) -> Iterable[Document]:
 
 
 def _checked(
-    answer: ObservationExtraction, shown: list[Document], warn: Warnings
+    answer: ObservationExtraction, shown: list[Excerpt], warn: Warnings
 ) -> list[Observation]:
     """Keeps the sources that the actor was shown, and the candidates that have one."""
-    paths = [document["path"] for document in shown]
+    paths = [excerpt["path"] for excerpt in shown]
     by_key = {path_key(path).replace("/_organized/", "/"): path for path in paths}
     by_key |= {path_key(path).rpartition("/")[2]: path for path in paths}
     by_key |= {path_key(path): path for path in paths}
@@ -119,14 +129,14 @@ def _checked(
         sources = {by_key[key] for key in map(path_key, candidate.sources) if key in by_key}
         if not sources:
             warn("Some observations were dropped: the model cited no note that it had read.")
-        elif text := at_most(35, candidate.observation):
+        elif text := limit_words(35, candidate.observation):
             observations.append(Observation(text, tuple(sorted(sources))))
     return observations[:MAX_CANDIDATES]
 
 
 async def _merge(
-    panel: Panel, candidates: list[Observation], ticked: Sequence[str]
-) -> Findings[Observation]:
+    calls: ModelCalls, candidates: list[Observation], ticked: Sequence[str]
+) -> BatchResult[Observation]:
     """Joins those that mean the same. A ticked one lends its words, and so keeps its tick."""
     by_gist = {gist(text): Observation(text, ()) for text in ticked}
     ticks = len(by_gist)
@@ -135,11 +145,13 @@ async def _merge(
         by_gist[key] = _joined([by_gist.get(key, candidate), candidate])
     numbered = dict(enumerate(by_gist.values(), 1))
     if not candidates or len(numbered) < 2:
-        return Findings([each for each in numbered.values() if each.sources])
+        return BatchResult([each for each in numbered.values() if each.sources])
 
-    room = Allowance.of(budget.OBSERVATION_MERGE_TOKENS, panel.settings).room
-    listed = packed(({"number": str(n), "text": each.text} for n, each in numbered.items()), room)
-    answer = await panel.ask("observation groups", _MERGE_TASK, listed, ObservationGroups)
+    room = CallBudget.of(OBSERVATION_MERGE_TOKENS, calls.settings).room
+    listed = fit_excerpts(
+        ({"number": str(n), "text": each.text} for n, each in numbered.items()), room
+    )
+    answer = await calls.ask("observation groups", _MERGE_TASK, listed, ObservationGroups)
     merged = []
     for group in answer.groups if answer else ():
         members = [n for n in dict.fromkeys(group.members) if n in numbered and n <= len(listed)]
@@ -148,7 +160,7 @@ async def _merge(
         if members:
             merged.append(_joined([numbered.pop(number) for number in members]))
     everything = [*merged, *numbered.values()]
-    return Findings([each for each in everything if each.sources], int(answer is None))
+    return BatchResult([each for each in everything if each.sources], int(answer is None))
 
 
 def _joined(same: list[Observation]) -> Observation:

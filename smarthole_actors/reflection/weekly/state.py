@@ -6,8 +6,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any, Self
 
-from smarthole_actors.reflection.weekly.dates import read_day, stamp
-from smarthole_actors.reflection.weekly.period import Period
+from smarthole_actors.reflection.weekly.period import Period, read_day, stamp
 from smarthole_actors.reflection.weekly.results import Warnings
 from smarthole_actors.vault.encoding import TextFormat, line_end
 from smarthole_actors.vault.files import Files, rewrite

@@ -1,15 +1,27 @@
-"""Finds what belongs to a period, by front matter and file names. It keeps no note's text."""
+"""Reads a vault's notes, and finds what belongs to a period by front matter and file names.
+
+A note that cannot be used is named in a warning, and the rest goes on. No note's text is kept.
+"""
 
 import functools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Literal, NamedTuple
 
-from smarthole_actors.reflection.weekly.dates import read_day
-from smarthole_actors.reflection.weekly.notes import Notes, keyword, mentions
-from smarthole_actors.reflection.weekly.period import Period
+from smarthole_actors.errors import InvalidInput, StorageError
+from smarthole_actors.reflection.weekly.markup import spaced
+from smarthole_actors.reflection.weekly.period import Period, read_day
+from smarthole_actors.reflection.weekly.results import Warnings
+from smarthole_actors.text import well_formed
+from smarthole_actors.vault.encoding import TextFormat
+from smarthole_actors.vault.files import Folder
+from smarthole_actors.vault.front_matter import BrokenFrontMatter, Note, read_note
+
+NOTE_BYTES = 1024 * 1024
+
+_ENTITY = re.compile(r"\b(?:people|orgs|projects)/\w[\w-]*", re.IGNORECASE)
 
 JOURNAL = "inbox/journal"
 
@@ -19,8 +31,89 @@ _NUMBER = re.compile(r"\d+")
 # In tenths, so that equal scores are equal.
 _ACTIVE_WEIGHT, _TASK_WEIGHT, _INACTIVE_WEIGHT = 10, 9, 8
 
+STALE_AFTER_DAYS = 7
+ABANDONED_AFTER_DAYS = 30
 
-class Dated(NamedTuple):
+
+class NoteReader:
+    """Every method blocks."""
+
+    def __init__(self, folder: Folder, warn: Warnings) -> None:
+        self._folder = folder
+        self.warn = warn
+
+    def names(self, folder: str) -> list[str]:
+        """What a folder holds, without hidden files. A plain file holds nothing."""
+        try:
+            names = self._folder.names(folder) if self._folder.is_folder(folder) else []
+        except (StorageError, InvalidInput) as error:
+            self.warn(f"{folder} was left out. {error}")
+            return []
+        return [name for name in names if not name.startswith(".")]
+
+    def content(self, path: str, limit: int | None = None) -> bytes | None:
+        """`None` if it is missing or cannot be read."""
+        try:
+            return self._folder.read_start(path, limit) if limit else self._folder.read(path)
+        except (StorageError, InvalidInput) as error:
+            self.warn(f"{path} was left out. {error}")
+            return None
+
+    def read(self, path: str) -> Note | None:
+        """`None` if it is missing or cannot be used."""
+        content = self.content(path, NOTE_BYTES)
+        try:
+            return None if content is None else read_note(self._text(path, content))
+        except BrokenFrontMatter as error:
+            self.warn(f"{path} was left out. {error}")
+            return None
+
+    def body(self, path: str) -> str:
+        note = self.read(path)
+        return note.body.strip() if note else ""
+
+    def day(self, path: str, note: Note, *fields: str) -> date | None:
+        """The date in the first of these fields that has one."""
+        for name in fields:
+            if text := note.text(name):
+                if day := read_day(text):
+                    return day
+                self.warn(
+                    f"In {path}, {name} is {text!r:.60}, which is no date or could mean two. "
+                    "Write it as YYYY-MM-DD."
+                )
+        return None
+
+    def _text(self, path: str, content: bytes) -> str:
+        text = TextFormat.of(content).decode(content)
+        mended = well_formed(text)
+        if len(content) == NOTE_BYTES:
+            self.warn(f"Only the first {NOTE_BYTES:,} bytes of {path} were read.")
+        elif mended != text or "\0" in text:
+            self.warn(f"{path} is not UTF-8, so some of its letters were misread. Save it again.")
+        return spaced(mended)
+
+
+def _keyword(note: Note, name: str) -> str:
+    """A field such as `status`, in lower case. Property editors may save it as a list of one."""
+    match note.fields.get(name):
+        case [str(only)]:
+            return only.strip().casefold()
+    return note.text(name).casefold()
+
+
+def mentions(note: Note) -> list[str]:
+    """The people, organisations and projects that a note names, each once."""
+    listed = note.fields.get("mentions")
+    entries = listed if isinstance(listed, list) else note.text("mentions").split(",")
+    names = [each.strip() for each in entries if isinstance(each, str)]
+    distinct: dict[str, str] = {}
+    for name in filter(None, [*names, *_ENTITY.findall(note.body)]):
+        distinct.setdefault(name.casefold(), name)
+    return list(distinct.values())
+
+
+class DatedNote(NamedTuple):
     day: date
     path: str
 
@@ -49,7 +142,7 @@ class Workspace:
         return self.artifacts[0].created if self.artifacts else None
 
 
-class Decision(NamedTuple):
+class DecisionNote(NamedTuple):
     """A decision artifact or a finished task."""
 
     day: date
@@ -63,12 +156,12 @@ class Decision(NamedTuple):
 class Survey:
     """Do all `steps`, and the lists are filled. It blocks."""
 
-    notes: Notes
+    notes: NoteReader
     period: Period
     workspaces: list[Workspace] = field(default_factory=list)
-    decisions: list[Decision] = field(default_factory=list)
-    journal: list[Dated] = field(default_factory=list)
-    daily_reports: list[Dated] = field(default_factory=list)
+    decisions: list[DecisionNote] = field(default_factory=list)
+    journal: list[DatedNote] = field(default_factory=list)
+    daily_reports: list[DatedNote] = field(default_factory=list)
 
     def steps(self) -> list[Callable[[], None]]:
         """The work in small pieces, between which progress is shown and cancelling works."""
@@ -93,7 +186,7 @@ class Survey:
             self.workspaces.append(workspace)
         weight = _ACTIVE_WEIGHT if workspace and workspace.active else _INACTIVE_WEIGHT
         self.decisions += [
-            Decision(artifact.created, artifact.path, "decision", weight, mentioned)
+            DecisionNote(artifact.created, artifact.path, "decision", weight, mentioned)
             for artifact, mentioned in artifacts.items()
             if artifact.is_decision and artifact.created and artifact.created in self.period
         ]
@@ -105,7 +198,7 @@ class Survey:
             path = f"{folder}/{name}"
             if name.startswith("_") or (note := self.notes.read(path)) is None:
                 continue
-            numbered, is_decision = _NUMBER.match(name), keyword(note, "type") == "decision"
+            numbered, is_decision = _NUMBER.match(name), _keyword(note, "type") == "decision"
             if not (numbered or is_decision):
                 continue
             created = self.notes.day(path, note, "created", "date", "updated")
@@ -121,7 +214,7 @@ class Survey:
     def _main_file(self, folder: str, path: str, artifacts: list[Artifact]) -> Workspace | None:
         if (note := self.notes.read(path)) is None:
             return None
-        status = keyword(note, "status")
+        status = _keyword(note, "status")
         if not status:
             self.notes.warn(f"{path} was left out. Its front matter has no status.")
         if status not in ("active", "completed"):
@@ -144,15 +237,17 @@ class Survey:
             return
         path = path or entry
         note = self.notes.read(path)
-        if note is None or keyword(note, "status") != "done":
+        if note is None or _keyword(note, "status") != "done":
             return
         day = self.notes.day(path, note, "updated", "created")
         if day is None:
             self.notes.warn(f"{path} has no created or updated date, so it is in no digest.")
         elif day in self.period:
-            self.decisions.append(Decision(day, path, "task", _TASK_WEIGHT, len(mentions(note))))
+            self.decisions.append(
+                DecisionNote(day, path, "task", _TASK_WEIGHT, len(mentions(note)))
+            )
 
-    def _dated(self, path: str, into: list[Dated]) -> None:
+    def _dated(self, path: str, into: list[DatedNote]) -> None:
         day = read_day(path.rpartition("/")[2])
         if not _is_note(path) or (day and day not in self.period):
             return
@@ -162,7 +257,7 @@ class Survey:
         if day is None:
             self.notes.warn(f"{path} was left out. Neither its name nor created gives a date.")
         elif day in self.period and note.body.strip():
-            into.append(Dated(day, path))
+            into.append(DatedNote(day, path))
 
 
 def _first_of(wanted: tuple[str, ...], folder: str, names: list[str]) -> str | None:
@@ -173,3 +268,23 @@ def _first_of(wanted: tuple[str, ...], folder: str, names: list[str]) -> str | N
 def _is_note(path: str) -> bool:
     name = path.rpartition("/")[2].lower()
     return name.endswith(".md") and name not in _GUIDES
+
+
+class StaleWorkspace(NamedTuple):
+    workspace: Workspace
+    updated: date
+    days: int
+    suggestion: Literal["close", "on-hold"]
+
+
+def stale_workspaces(workspaces: Iterable[Workspace], day: date) -> list[StaleWorkspace]:
+    """As of `day`, the stalest first."""
+    rows = []
+    for workspace in workspaces:
+        updated, artifact = workspace.updated, workspace.last_artifact
+        if workspace.active and updated and (age := (day - updated).days) > STALE_AFTER_DAYS:
+            is_recent = artifact is not None and (day - artifact).days <= ABANDONED_AFTER_DAYS
+            rows.append(
+                StaleWorkspace(workspace, updated, age, "on-hold" if is_recent else "close")
+            )
+    return sorted(rows, key=lambda row: (-row.days, row.workspace.path))

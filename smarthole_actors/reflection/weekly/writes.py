@@ -6,9 +6,7 @@ from smarthole_actors.errors import InvalidInput
 from smarthole_actors.reflection.weekly import ledgers
 from smarthole_actors.reflection.weekly.markup import link, plain
 from smarthole_actors.reflection.weekly.period import Period
-from smarthole_actors.reflection.weekly.rendering import Contents
-from smarthole_actors.reflection.weekly.report import Report
-from smarthole_actors.reflection.weekly.report_file import report_file
+from smarthole_actors.reflection.weekly.report import ReportContents, ReportFile, render_report
 from smarthole_actors.reflection.weekly.results import Warnings
 from smarthole_actors.reflection.weekly.state import STATE, State, as_count, change_state
 from smarthole_actors.vault.files import STATE_FOLDER, Files, Folder, rewrite
@@ -16,8 +14,8 @@ from smarthole_actors.vault.versions import keep_version
 
 
 def save_review(
-    files: Folder, contents: Contents, now: datetime, warn: Warnings, *, rerun: bool
-) -> tuple[Report, bool]:
+    files: Folder, contents: ReportContents, now: datetime, warn: Warnings, *, rerun: bool
+) -> tuple[ReportFile, bool]:
     """The report, and whether it is ours: another process may have been quicker."""
     period = contents.period
     if not rerun and (existing := mend_review(files, period, now, warn)):
@@ -29,18 +27,18 @@ def save_review(
     def replace(old: bytes | None) -> bytes:
         if old:
             keep_version(files, files.root, period.path, old, now)
-        return report_file(files, contents, old, now, warn)
+        return render_report(files, contents, old, now, warn)
 
-    report = Report(rewrite(files, period.path, replace) or b"")
+    report = ReportFile(rewrite(files, period.path, replace) or b"")
     _record(files, period, report, now, warn, int(number))
     return report, True
 
 
-def mend_review(files: Files, period: Period, now: datetime, warn: Warnings) -> Report | None:
+def mend_review(files: Files, period: Period, now: datetime, warn: Warnings) -> ReportFile | None:
     """The period's report if there is one, after any writes that were to follow it."""
     if (content := files.read(period.path)) is None:
         return None
-    report, state, marker = Report(content), State.read(files), files.read(_marker(period))
+    report, state, marker = ReportFile(content), State.read(files), files.read(_marker(period))
     if marker is not None:
         _record(files, period, report, now, warn, as_count(marker.decode(errors="replace")))
     elif state.last_period < period.id:
@@ -65,7 +63,7 @@ def finalize_review(files: Files, period: Period, now: datetime, warn: Warnings)
 
     def approve(content: bytes | None) -> bytes | None:
         nonlocal added
-        report = Report(content or b"")
+        report = ReportFile(content or b"")
         # A line that the owner wrote without sources has the report for one.
         approved = [
             each._replace(sources=each.sources or link(period.id, period.path))
@@ -98,13 +96,13 @@ def _marker(period: Period) -> str:
 
 
 def _record(
-    files: Files, period: Period, report: Report, now: datetime, warn: Warnings, number: int
+    files: Files, period: Period, report: ReportFile, now: datetime, warn: Warnings, number: int
 ) -> None:
     _add_decisions(files, period, report, now)
     change_state(files, warn, lambda state: state.record_run(period, now, number))
     files.delete(_marker(period))
 
 
-def _add_decisions(files: Files, period: Period, report: Report, now: datetime) -> None:
+def _add_decisions(files: Files, period: Period, report: ReportFile, now: datetime) -> None:
     latest = max(State.read(files).last_period, period.id)
     ledgers.add_decisions(files, period, report.decisions(), now.date(), latest)

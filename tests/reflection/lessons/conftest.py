@@ -1,7 +1,7 @@
 import pytest
 
 from smarthole_actors import Settings
-from smarthole_actors.reflection.lessons.entry import read_lessons
+from smarthole_actors.reflection.lessons.lesson import read_lessons
 from smarthole_actors.reflection.lessons.step import LessonStep
 from smarthole_actors.vault.files import MemoryFiles
 from tests.reflection.learning_kit import conversation, lessons, run_step

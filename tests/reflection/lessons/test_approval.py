@@ -3,7 +3,7 @@ from datetime import date
 import pytest
 
 from smarthole_actors import InvalidInput, Settings
-from smarthole_actors.reflection.lessons.approval import approve, reject, standings
+from smarthole_actors.reflection.lessons.approval import approve, list_lessons, reject
 from smarthole_actors.reflection.lessons.destinations import promoted_rules
 from smarthole_actors.vault.front_matter import read_note
 from tests.reflection.learning_kit import conversation, did, failed, lesson, lessons, worked
@@ -15,7 +15,7 @@ TODAY = date(2026, 3, 3)
 
 
 def states(vault):
-    return {each.lesson.slug: each.state for each in standings(vault, vault.settings)[0]}
+    return {each.lesson.slug: each.state for each in list_lessons(vault, vault.settings)[0]}
 
 
 def test_approval_moves_a_lesson_from_the_reference_to_the_rules(vault):

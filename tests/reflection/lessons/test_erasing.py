@@ -4,7 +4,7 @@ import pytest
 
 from smarthole_actors import InvalidInput
 from smarthole_actors.reflection.lessons.approval import approve, reject
-from smarthole_actors.reflection.lessons.erasing import erase_lessons
+from smarthole_actors.reflection.lessons.recording import erase_lessons
 from smarthole_actors.reflection.steps import Erasure
 from tests.reflection.learning_kit import conversation, did, lesson, lessons, worked
 

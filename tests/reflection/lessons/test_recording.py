@@ -6,7 +6,7 @@ from markdown_it import MarkdownIt
 
 from smarthole_actors import InvalidInput, InvalidModelOutput, Settings
 from smarthole_actors.reflection.lessons.approval import approve
-from smarthole_actors.reflection.signals.log import PATH as SIGNALS
+from smarthole_actors.reflection.signals import SIGNAL_LOG as SIGNALS
 from tests.reflection.learning_kit import (
     conversation,
     did,

@@ -1,7 +1,6 @@
 import pytest
 
-from smarthole_actors.reflection.memories.folder import MemoryFolder
-from smarthole_actors.reflection.memories.integrity import faults_in, mend_index
+from smarthole_actors.reflection.memories.folder import MemoryFolder, faults_in, mend_index
 from smarthole_actors.reflection.memories.recall import recall
 from smarthole_actors.vault.files import MemoryFiles
 

@@ -1,8 +1,8 @@
 import pytest
 
 from smarthole_actors import Settings
-from smarthole_actors.reflection.memories.applying import decide
-from smarthole_actors.reflection.memories.integrity import faults_in
+from smarthole_actors.reflection.memories.changes import decide
+from smarthole_actors.reflection.memories.folder import faults_in
 from smarthole_actors.reflection.memories.step import MemoryStep
 from tests.reflection.learning_kit import (
     conversation,

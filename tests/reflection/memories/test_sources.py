@@ -5,8 +5,8 @@ import anyio
 import pytest
 
 from smarthole_actors import Settings
-from smarthole_actors.reflection.memories.applying import apply_headless
 from smarthole_actors.reflection.memories.audit import audit_candidates, read_history
+from smarthole_actors.reflection.memories.changes import apply_headless
 from smarthole_actors.reflection.memories.commits import commit_candidates, read_commits
 from smarthole_actors.reflection.memories.mining import Sources, asks_for_full_mode, mine
 from smarthole_actors.testing import ScriptedModel

@@ -3,8 +3,7 @@ from datetime import date, datetime
 import pytest
 
 from smarthole_actors import InvalidInput
-from smarthole_actors.reflection.weekly.dates import read_day
-from smarthole_actors.reflection.weekly.period import Period
+from smarthole_actors.reflection.weekly.period import Period, read_day
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from smarthole_actors.reflection.notes import QUOTE_LIMIT, Shelf, inline, read_s
 from smarthole_actors.vault.files import Files
 from smarthole_actors.vault.front_matter import Document, Note
 
-FOLDER = ".groundwork/learnings"
+LESSONS_FOLDER = ".groundwork/learnings"
 PROMOTION_AT = 2
 
 PROCEDURE = "Distilled procedure"
@@ -29,7 +29,7 @@ _LOG_LINE = re.compile(
 _OUR_NOTE = re.compile(r'([\w+]+): "(.*)"')
 
 
-class Sighting(NamedTuple):
+class Occurrence(NamedTuple):
     """A line of the log. The origin is empty in those that other programs wrote.
 
     It ends in `+tool` if the quote is someone else's, but the lesson repeats a tool's words.
@@ -70,7 +70,7 @@ class Lesson:
     procedure: str
     why: str
     invalidated_by: str
-    log: tuple[Sighting, ...]
+    log: tuple[Occurrence, ...]
 
     @property
     def wording(self) -> str:
@@ -78,22 +78,22 @@ class Lesson:
 
     @property
     def rests_on_a_tool(self) -> bool:
-        """The first sighting gave it its wording."""
+        """The first occurrence gave it its wording."""
         return bool(self.log) and self.log[0].rests_on_a_tool
 
     def counts(self, conversation_id: str) -> bool:
         return any(each.conversation_id == conversation_id for each in self.log)
 
 
-def path_of(name: str) -> str:
-    return f"{FOLDER}/{name}.md"
+def lesson_path(name: str) -> str:
+    return f"{LESSONS_FOLDER}/{name}.md"
 
 
 def read_lessons(files: Files) -> Shelf[Lesson]:
-    return read_shelf(files, FOLDER, parse)
+    return read_shelf(files, LESSONS_FOLDER, parse_lesson)
 
 
-def parse(path: str, note: Note) -> Lesson:
+def parse_lesson(path: str, note: Note) -> Lesson:
     status = note.text("status").upper()
     if status not in ("LEARNING", "PROMOTED"):
         raise InvalidInput("Its front matter needs a status of LEARNING or PROMOTED.")
@@ -116,7 +116,7 @@ def parse(path: str, note: Note) -> Lesson:
         section(PROCEDURE),
         section(WHY),
         section(INVALIDATED_BY),
-        tuple(filter(None, map(Sighting.of, lines[_span(lines, LOG)]))),
+        tuple(filter(None, map(Occurrence.of, lines[_span(lines, LOG)]))),
     )
 
 
@@ -135,22 +135,22 @@ def add_to_section(document: Document, heading: str, text: str) -> None:
     document.body = "\n".join(lines) + "\n"
 
 
-def strike_from_log(document: Document, conversation_ids: Collection[str]) -> None:
+def remove_from_log(document: Document, conversation_ids: Collection[str]) -> None:
     lines = document.body.split("\n")
     span = _span(lines, LOG)
     lines[span] = [
         line
         for line in lines[span]
-        if not ((seen := Sighting.of(line)) and seen.conversation_id in conversation_ids)
+        if not ((seen := Occurrence.of(line)) and seen.conversation_id in conversation_ids)
     ]
     document.body = "\n".join(lines)
 
 
-def mark_as_a_tools(document: Document, sighting: Sighting) -> None:
-    label = f' {sighting.origin}: "'
+def mark_as_from_a_tool(document: Document, occurrence: Occurrence) -> None:
+    label = f' {occurrence.origin}: "'
     document.body = "\n".join(
-        line.replace(label, f' {sighting.origin}+tool: "', 1)
-        if Sighting.of(line) == sighting
+        line.replace(label, f' {occurrence.origin}+tool: "', 1)
+        if Occurrence.of(line) == occurrence
         else line
         for line in document.body.split("\n")
     )

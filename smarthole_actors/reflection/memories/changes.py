@@ -1,4 +1,4 @@
-"""Carries out candidates: those that the operator chose, or headless those that are certain."""
+"""Applies changes to memories: those that the operator chose, or else those that are certain."""
 
 import functools
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from smarthole_actors.vault.files import Files
 
 
 @dataclass
-class Outcome:
+class AppliedChanges:
     """`done` holds the skipped ones too. `problems` tell of a full index, `blocked` of damage."""
 
     done: list[Candidate] = field(default_factory=list)
@@ -31,7 +31,7 @@ def is_automatic(change: Candidate) -> bool:
     return change.certain and not change.skipped and change.action in ("create", "update")
 
 
-def apply_headless(files: Files, path: str, candidates: Iterable[Candidate]) -> Outcome:
+def apply_headless(files: Files, path: str, candidates: Iterable[Candidate]) -> AppliedChanges:
     candidates = list(candidates)
     chosen = list(filter(is_automatic, candidates))
     waiting = [each for each in candidates if not each.skipped and not is_automatic(each)]
@@ -42,12 +42,12 @@ def apply_headless(files: Files, path: str, candidates: Iterable[Candidate]) -> 
 
 def apply_chosen(
     files: Files, path: str, chosen: list[Candidate], *, defer: Iterable[Candidate] = ()
-) -> Outcome:
+) -> AppliedChanges:
     """Deletions go first, since they make room. What finds none is deferred."""
     ordered = sorted(chosen, key=lambda each: each.action != "delete")
 
-    def work(staged: Files) -> Outcome:
-        outcome, waiting = Outcome(), list(defer)
+    def work(staged: Files) -> AppliedChanges:
+        outcome, waiting = AppliedChanges(), list(defer)
         for change in ordered:
             try:
                 outcome.done.append(all_or_nothing(staged, functools.partial(_apply, path, change)))
@@ -68,7 +68,7 @@ def apply_chosen(
 
 def decide(
     files: Files, path: str, approved: list[Candidate], rejected: list[Candidate]
-) -> Outcome:
+) -> AppliedChanges:
     """On proposals as they were shown. One that has gone or changed since is left out."""
     proposals = MemoryFolder(files, path).proposals
     current = {each.id: each.model_dump() for each in proposals.read().items}

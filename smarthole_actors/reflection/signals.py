@@ -1,0 +1,285 @@
+"""Struggle signals: repeated and failing tool calls, counted without a model, and their log.
+
+Each kind and fingerprint fires once in a conversation. Other programs append to the log as well.
+"""
+
+import hashlib
+import itertools
+import json
+import logging
+import re
+from collections import Counter, OrderedDict, deque
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import asdict, dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+import anyio
+
+from smarthole_actors.actors import Actor, Supervisor
+from smarthole_actors.conversation.turn import Turn
+from smarthole_actors.errors import StorageError
+from smarthole_actors.records import Conversation, Json, Message, ToolCall
+from smarthole_actors.reflection.matching import slug
+from smarthole_actors.reflection.notes import edit_lines, lines_of
+from smarthole_actors.text import well_formed
+from smarthole_actors.vault.files import Files
+from smarthole_actors.vault.writer import VaultWriter
+
+_DETAIL_LIMIT = 200
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=.*")
+_VOLATILE = re.compile(r"\.{0,2}/.*|[0-9a-fA-F]{7,64}")
+_WRITING_TOOL = re.compile(r"write|edit|patch|append|replace", re.IGNORECASE)
+
+SIGNAL_LOG = ".groundwork/struggle-signals.jsonl"
+RECENT_LINES = 5_000
+
+logger = logging.getLogger("smarthole_actors.reflection")
+
+MAX_WAITING_TURNS = 4_096
+MAX_TALLIES = 1_024
+
+
+@dataclass(frozen=True, slots=True)
+class Signal:
+    """One line of the log, under the log's own names."""
+
+    ts: str
+    session_id: str
+    kind: str
+    fingerprint: str
+    detail: dict[str, Json]
+
+    @property
+    def identity(self) -> tuple[str, str, str]:
+        return self.session_id, self.kind, self.fingerprint
+
+    @property
+    def subject(self) -> str:
+        """The command, error or path."""
+        names = ("cmd", "stderrPrefix", "filePath", "text")
+        return next((str(self.detail[name]) for name in names if self.detail.get(name)), "")
+
+    def __str__(self) -> str:
+        return f"{self.kind}: {self.subject[:_DETAIL_LIMIT]}"
+
+
+class SignalDetector:
+    """Follows one conversation's tool calls."""
+
+    def __init__(self, conversation_id: str, threshold: int) -> None:
+        self._conversation_id = conversation_id
+        self._threshold = threshold
+        self._counts: Counter[tuple[str, str]] = Counter()
+
+    def follow(self, messages: Iterable[Message]) -> list[Signal]:
+        return [each for message in messages for each in self.add(message.tool_calls, message.at)]
+
+    def add(self, calls: Iterable[ToolCall], at: datetime) -> list[Signal]:
+        stamp = at.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        fired = itertools.chain.from_iterable(map(self._fired_by, calls))
+        return [Signal(stamp, self._conversation_id, *each) for each in fired]
+
+    def _fired_by(self, call: ToolCall) -> Iterator[tuple[str, str, dict[str, Json]]]:
+        command, mark = _command_of(call)
+        command = command[:_DETAIL_LIMIT]
+        count, fails = self._count("runs", mark), self._counts["fails", mark]
+        if count == self._threshold:
+            yield "repeat-command", mark, {"cmd": command, "count": count}
+        if call.error is not None:
+            self._count("fails", mark)
+        if fails and self._count("retries", mark) == 1:
+            fails = self._counts["fails", mark]
+            yield "fail-retry", mark, {"cmd": command, "count": count, "fails": fails}
+        if (error := _error_mark(call)) and self._count("errors", error) == self._threshold:
+            prefix = (call.error or "")[:_DETAIL_LIMIT]
+            yield "error-signature", error, {"stderrPrefix": prefix, "count": self._threshold}
+        if (path := _written_path(call)) and self._count("writes", path) == self._threshold:
+            detail = {"filePath": path[:_DETAIL_LIMIT], "count": self._threshold}
+            yield "file-thrash", slug(path, _DETAIL_LIMIT), detail
+
+    def _count(self, what: str, mark: str) -> int:
+        self._counts[what, mark] += 1
+        return self._counts[what, mark]
+
+
+def signals_in(conversation: Conversation, threshold: int) -> list[Signal]:
+    return SignalDetector(conversation.id, threshold).follow(conversation.messages)
+
+
+def known_failures_in(conversation: Conversation, logged: Iterable[Signal]) -> Iterator[Signal]:
+    """One failure is a signal too, if other conversations have struggled with the same."""
+    known = {(each.kind, each.fingerprint) for each in logged if each.session_id != conversation.id}
+    calls = (call for message in conversation.messages for call in message.tool_calls)
+    for call in filter(lambda call: call.error is not None, calls):
+        if (mark := _error_mark(call)) and ("error-signature", mark) in known:
+            detail = {"stderrPrefix": (call.error or "")[:_DETAIL_LIMIT], "count": 1}
+            yield Signal("", conversation.id, "error-signature", mark, detail)
+        command, mark = _command_of(call)
+        if ("fail-retry", mark) in known:
+            detail = {"cmd": command[:_DETAIL_LIMIT], "count": 1, "fails": 1}
+            yield Signal("", conversation.id, "fail-retry", mark, detail)
+
+
+def _command_of(call: ToolCall) -> tuple[str, str]:
+    """A call as text, and its fingerprint."""
+    if line := _text_argument(call, "command", "cmd") if _is_shell(call) else None:
+        return line, _fingerprint(_normalised(line) or line)
+    arguments = json.dumps(call.arguments or {}, sort_keys=True, ensure_ascii=False)
+    return f"{call.name} {arguments}", _fingerprint(f"{call.name} {arguments}")
+
+
+def _error_mark(call: ToolCall) -> str | None:
+    return _fingerprint(call.error[:_DETAIL_LIMIT]) if call.error and call.error.strip() else None
+
+
+def _is_shell(call: ToolCall) -> bool:
+    """Other tools have a `command` too, such as an editor's `view`."""
+    return re.search("bash|shell|terminal|exec|run|command|^sh$", call.name.lower()) is not None
+
+
+def _normalised(line: str) -> str:
+    """Without what differs between two tries of one command: variables, flags, paths and hashes."""
+    kept, after_flag = [], False
+    for word in itertools.dropwhile(_ASSIGNMENT.fullmatch, line.split()):
+        if word.startswith("-"):
+            after_flag = "=" not in word
+        elif not after_flag and not _VOLATILE.fullmatch(word):
+            kept.append(word)
+    return " ".join(kept)
+
+
+def _written_path(call: ToolCall) -> str | None:
+    writes = _WRITING_TOOL.search(call.name) and _text_argument(call, "command") != "view"
+    return _text_argument(call, "path", "file_path", "filePath", "file") if writes else None
+
+
+def _text_argument(call: ToolCall, *names: str) -> str | None:
+    arguments = call.arguments if isinstance(call.arguments, dict) else {}
+    values = (arguments.get(name) for name in names)
+    return next((value for value in values if isinstance(value, str) and value.strip()), None)
+
+
+def _fingerprint(text: str) -> str:
+    return hashlib.sha1(text.encode(errors="replace"), usedforsecurity=False).hexdigest()[:12]
+
+
+def read_signals(files: Files, last: int | None = RECENT_LINES) -> list[Signal]:
+    """The signals in the last lines, or in all. A line that is none is passed over."""
+    return _parse_lines(lines_of(files.read(SIGNAL_LOG))[-(last or 0) :])
+
+
+def append_signals(files: Files, signals: Iterable[Signal]) -> None:
+    """One that is among the recent lines already, as after a crash, is not written again."""
+    fresh = {signal.identity: signal for signal in signals}
+
+    def extended(lines: list[str]) -> list[str]:
+        known = {signal.identity for signal in _parse_lines(lines[-RECENT_LINES:])}
+        return lines + [
+            _format_line(each) for identity, each in fresh.items() if identity not in known
+        ]
+
+    edit_lines(files, SIGNAL_LOG, extended)
+
+
+def remove_signals(files: Files, conversation_ids: Collection[str]) -> int:
+    removed = 0
+
+    def without(lines: list[str]) -> list[str]:
+        nonlocal removed
+        kept = [line for line in lines if not is_theirs(line)]
+        removed = len(lines) - len(kept)
+        return kept
+
+    def is_theirs(line: str) -> bool:
+        if signal := _parse_line(line):
+            return signal.session_id in conversation_ids
+        return any(f'"{each}"' in line for each in conversation_ids)  # It was cut off.
+
+    edit_lines(files, SIGNAL_LOG, without)
+    return removed
+
+
+def _format_line(signal: Signal) -> str:
+    line = well_formed(json.dumps(asdict(signal), ensure_ascii=False, separators=(",", ":")))
+    # Some readers would take these for the end of the line.
+    return line.translate({code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)})
+
+
+def _parse_lines(lines: list[str]) -> list[Signal]:
+    return list(filter(None, map(_parse_line, lines)))
+
+
+def _parse_line(line: str) -> Signal | None:
+    try:
+        record = json.loads(line)
+        detail = record.get("detail") or {}
+        return Signal(
+            str(record.get("ts") or ""),
+            well_formed(str(record["session_id"]).strip()),
+            record["kind"].strip().lower(),
+            str(record["fingerprint"]).strip().lower(),
+            detail if isinstance(detail, dict) else {"text": detail},
+        )
+    except (ValueError, KeyError, AttributeError, RecursionError):
+        return None
+
+
+class _Seen(NamedTuple):
+    conversation_id: str
+    history: tuple[Message, ...]
+    calls: tuple[ToolCall, ...]
+    at: datetime
+    threshold: int
+
+
+class Watcher(Actor[None, None]):
+    """A tally is only a cache: one that is missing or behind is counted again from the history."""
+
+    def __init__(self, supervisor: Supervisor, writer: VaultWriter) -> None:
+        self._supervisor = supervisor
+        self._writer = writer
+        self._group = supervisor.group(lambda _: self, name="struggle signals", restart=None)
+        self._waiting: deque[_Seen] = deque(maxlen=MAX_WAITING_TURNS)
+        self._tallies: OrderedDict[str, tuple[int, SignalDetector]] = OrderedDict()
+        self._unwritten: list[Signal] = []
+
+    def watch(self, turn: Turn, threshold: int) -> None:
+        if turn._tool_calls:
+            now = self._supervisor.now()
+            seen = _Seen(turn.conversation_id, turn.history, turn._tool_calls, now, threshold)
+            self._waiting.append(seen)
+            self._group.nudge()
+
+    def forget(self, conversation_ids: Collection[str]) -> None:
+        """A write that is under way is the caller's to wait for."""
+        kept = [seen for seen in self._waiting if seen.conversation_id not in conversation_ids]
+        self._waiting = deque(kept, maxlen=MAX_WAITING_TURNS)
+        self._unwritten[:] = [s for s in self._unwritten if s.session_id not in conversation_ids]
+        for conversation_id in conversation_ids:
+            self._tallies.pop(conversation_id, None)
+
+    async def receive(self, _: None, /) -> None:
+        for _turn in range(len(self._waiting)):
+            if self._waiting:
+                self._unwritten += self._count(self._waiting.popleft())
+                await anyio.lowlevel.checkpoint()
+        if signals := self._unwritten:
+            try:
+                await self._writer.run(lambda files: append_signals(files, list(signals)))
+            except StorageError as error:
+                logger.error("Struggle signals were not logged: %s", error)
+            self._unwritten = []
+
+    def _count(self, seen: _Seen) -> list[Signal]:
+        earlier = sum(len(message.tool_calls) for message in seen.history)
+        counted, tally = self._tallies.pop(seen.conversation_id, (0, None))
+        signals = []
+        if tally is None or counted != earlier:
+            tally = SignalDetector(seen.conversation_id, seen.threshold)
+            signals = tally.follow(seen.history)
+        signals += tally.add(seen.calls, seen.at)
+        self._tallies[seen.conversation_id] = earlier + len(seen.calls), tally
+        if len(self._tallies) > MAX_TALLIES:
+            self._tallies.popitem(last=False)
+        return signals

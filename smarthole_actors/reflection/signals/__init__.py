@@ -1,1 +1,0 @@
-"""Struggle signals: repeated and failing tool calls, counted without a model."""
