@@ -1,7 +1,6 @@
 """The public surface changes on purpose or not at all."""
 
 import importlib
-import re
 from importlib.resources import files
 
 import pytest
@@ -10,24 +9,24 @@ from smarthole_actors import SmartHoleError, errors
 from tests.support import ROOT
 
 PAGES = {
-    "smarthole_actors": "reference.md",
+    "smarthole_actors": "core.md",
     "smarthole_actors.actors": "actors.md",
     "smarthole_actors.agent": "agent.md",
-    "smarthole_actors.cluster": "scaling.md",
-    "smarthole_actors.llm": "models.md",
-    "smarthole_actors.reflection.flow": "learning.md",
-    "smarthole_actors.reflection.weekly": "weekly.md",
+    "smarthole_actors.cluster": "cluster.md",
+    "smarthole_actors.llm": "llm.md",
+    "smarthole_actors.reflection.flow": "reflection.md",
+    "smarthole_actors.reflection.weekly": "reflection.md",
     "smarthole_actors.web": "web.md",
     "smarthole_actors.testing": "testing.md",
 }
 
 
 @pytest.mark.parametrize(("name", "page"), PAGES.items())
-def test_every_export_exists_and_is_in_the_manual(name, page):
+def test_every_export_exists_and_is_in_the_reference(name, page):
     module = importlib.import_module(name)
-    words = set(re.findall(r"\w+", (ROOT / "docs" / page).read_text(encoding="utf-8")))
+    lines = (ROOT / "docs/reference" / page).read_text(encoding="utf-8").splitlines()
     assert [each for each in module.__all__ if not hasattr(module, each)] == []
-    assert set(module.__all__) - words == set()
+    assert f"::: {name}" in lines
 
 
 def test_every_error_is_exported_and_has_the_one_base():
