@@ -71,7 +71,7 @@ class Learning:
         self._windows.forget(user)
         if self._writer is None or self._watcher is None:
             return Erasure()
-        self._watcher.forget(joined)
+        await self._watcher.forget(joined)
         erasure = Erasure()
         with erasure.reporting("Memories, signals and lessons"):
             await self._writer.run(lambda files: _erase(files, settings, user, joined, erasure))

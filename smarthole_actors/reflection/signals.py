@@ -8,17 +8,19 @@ import itertools
 import json
 import logging
 import re
-from collections import Counter, OrderedDict, deque
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import anyio
+from cachetools import LRUCache
 
 from smarthole_actors.actors import Actor, Supervisor
 from smarthole_actors.conversation.turn import Turn
-from smarthole_actors.errors import StorageError
+from smarthole_actors.errors import RuntimeClosed, StorageError
 from smarthole_actors.records import Conversation, Json, Message, ToolCall
 from smarthole_actors.reflection.matching import slug
 from smarthole_actors.reflection.notes import edit_lines, lines_of
@@ -37,7 +39,7 @@ RECENT_LINES = 5_000
 logger = logging.getLogger("smarthole_actors.reflection")
 
 MAX_WAITING_TURNS = 4_096
-MAX_TALLIES = 1_024
+MAX_DETECTORS = 1_024
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +73,7 @@ class SignalDetector:
         self._conversation_id = conversation_id
         self._threshold = threshold
         self._counts: Counter[tuple[str, str]] = Counter()
+        self.calls_seen = 0
 
     def follow(self, messages: Iterable[Message]) -> list[Signal]:
         return [each for message in messages for each in self.add(message.tool_calls, message.at)]
@@ -81,6 +84,7 @@ class SignalDetector:
         return [Signal(stamp, self._conversation_id, *each) for each in fired]
 
     def _fired_by(self, call: ToolCall) -> Iterator[tuple[str, str, dict[str, Json]]]:
+        self.calls_seen += 1
         command, mark = _command_of(call)
         command = command[:_DETAIL_LIMIT]
         count, fails = self._count("runs", mark), self._counts["fails", mark]
@@ -225,7 +229,9 @@ def _parse_line(line: str) -> Signal | None:
         return None
 
 
-class _Seen(NamedTuple):
+class _Count(NamedTuple):
+    """Count a turn's tool calls. `history` is what came before the turn."""
+
     conversation_id: str
     history: tuple[Message, ...]
     calls: tuple[ToolCall, ...]
@@ -233,53 +239,58 @@ class _Seen(NamedTuple):
     threshold: int
 
 
-class Watcher(Actor[None, None]):
-    """A tally is only a cache: one that is missing or behind is counted again from the history."""
+class _Forget(NamedTuple):
+    conversation_ids: Collection[str]
+
+
+class Watcher(Actor[_Count | _Forget, None]):
+    """The actor that counts each turn's tool calls behind its reply, and logs their signals.
+
+    Its detectors are only a cache: one that is missing or behind starts again from the history.
+    """
 
     def __init__(self, supervisor: Supervisor, writer: VaultWriter) -> None:
         self._supervisor = supervisor
         self._writer = writer
-        self._group = supervisor.group(lambda _: self, name="struggle signals", restart=None)
-        self._waiting: deque[_Seen] = deque(maxlen=MAX_WAITING_TURNS)
-        self._tallies: OrderedDict[str, tuple[int, SignalDetector]] = OrderedDict()
-        self._unwritten: list[Signal] = []
+        self._group = supervisor.group(
+            lambda _: self, name="struggle signals", mailbox_size=MAX_WAITING_TURNS, restart=None
+        )
+        self._detectors: LRUCache[str, SignalDetector] = LRUCache(MAX_DETECTORS)
 
     def watch(self, turn: Turn, threshold: int) -> None:
-        if turn._tool_calls:
+        """It never waits, and so passes over a turn that finds the mailbox full."""
+        if turn._tool_calls and self._group.has_room(""):
             now = self._supervisor.now()
-            seen = _Seen(turn.conversation_id, turn.history, turn._tool_calls, now, threshold)
-            self._waiting.append(seen)
-            self._group.nudge()
+            message = _Count(turn.conversation_id, turn.history, turn._tool_calls, now, threshold)
+            with suppress(RuntimeClosed):
+                self._group.post("", message)
 
-    def forget(self, conversation_ids: Collection[str]) -> None:
-        """A write that is under way is the caller's to wait for."""
-        kept = [seen for seen in self._waiting if seen.conversation_id not in conversation_ids]
-        self._waiting = deque(kept, maxlen=MAX_WAITING_TURNS)
-        self._unwritten[:] = [s for s in self._unwritten if s.session_id not in conversation_ids]
-        for conversation_id in conversation_ids:
-            self._tallies.pop(conversation_id, None)
+    async def forget(self, conversation_ids: Collection[str]) -> None:
+        """Return once no line of theirs is on its way to the log, so that the log can be erased."""
+        await self._group.ask("", _Forget(conversation_ids))
 
-    async def receive(self, _: None, /) -> None:
-        for _turn in range(len(self._waiting)):
-            if self._waiting:
-                self._unwritten += self._count(self._waiting.popleft())
-                await anyio.lowlevel.checkpoint()
-        if signals := self._unwritten:
+    async def receive(self, message: _Count | _Forget, /) -> None:
+        if isinstance(message, _Forget):
+            for conversation_id in message.conversation_ids:
+                self._detectors.pop(conversation_id, None)
+            return
+        # All the turns that wait share one write.
+        waiting = self.take_mail(lambda other: isinstance(other, _Count))
+        signals: list[Signal] = []
+        for turn in cast(list[_Count], [message, *waiting]):
+            signals += self._count(turn)
+            await anyio.lowlevel.checkpoint()
+        if signals:
             try:
-                await self._writer.run(lambda files: append_signals(files, list(signals)))
+                await self._writer.run(lambda files: append_signals(files, signals))
             except StorageError as error:
                 logger.error("Struggle signals were not logged: %s", error)
-            self._unwritten = []
 
-    def _count(self, seen: _Seen) -> list[Signal]:
-        earlier = sum(len(message.tool_calls) for message in seen.history)
-        counted, tally = self._tallies.pop(seen.conversation_id, (0, None))
-        signals = []
-        if tally is None or counted != earlier:
-            tally = SignalDetector(seen.conversation_id, seen.threshold)
-            signals = tally.follow(seen.history)
-        signals += tally.add(seen.calls, seen.at)
-        self._tallies[seen.conversation_id] = earlier + len(seen.calls), tally
-        if len(self._tallies) > MAX_TALLIES:
-            self._tallies.popitem(last=False)
-        return signals
+    def _count(self, turn: _Count) -> list[Signal]:
+        earlier_calls = sum(len(message.tool_calls) for message in turn.history)
+        detector, signals = self._detectors.get(turn.conversation_id), []
+        if detector is None or detector.calls_seen != earlier_calls:
+            detector = SignalDetector(turn.conversation_id, turn.threshold)
+            self._detectors[turn.conversation_id] = detector
+            signals = detector.follow(turn.history)
+        return signals + detector.add(turn.calls, turn.at)

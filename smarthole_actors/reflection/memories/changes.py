@@ -53,7 +53,7 @@ def apply_chosen(
                 outcome.done.append(all_or_nothing(staged, functools.partial(_apply, path, change)))
             except IndexFull as full:
                 outcome.problems = [str(full)]
-                waiting.append(change.but(skipped=None))
+                waiting.append(change.replace(skipped=None))
             except InvalidInput as damage:
                 outcome.blocked.append(str(damage))
         for change in waiting:

@@ -122,7 +122,7 @@ class MemoryFolder:
             IndexFull, InvalidInput: if there is no room, or the memory's file is damaged.
         """
         shelf = self.read()
-        change = match_to_memory(change.but(skipped=None), shelf.items)
+        change = match_to_memory(change.replace(skipped=None), shelf.items)
         if change.skipped or change.action == "work_item":
             return change
         if change.file is None:
@@ -172,11 +172,11 @@ def match_to_memory(change: Candidate, memories: Iterable[Memory]) -> Candidate:
     if memory is None and change.action == "delete":
         return change.skip("there is no such memory")
     if memory is None:
-        return change.but(action="create", file=None)
+        return change.replace(action="create", file=None)
     if memory.updated and memory.updated > change.at:
         return change.skip(f"{posixpath.basename(memory.path)} is newer")
     action = "delete" if change.action == "delete" else "update"
-    return change.but(action=action, file=posixpath.basename(memory.path))
+    return change.replace(action=action, file=posixpath.basename(memory.path))
 
 
 def _memory_of(change: Candidate, memories: list[Memory]) -> Memory | None:

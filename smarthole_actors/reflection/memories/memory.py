@@ -88,7 +88,7 @@ class Memory:
         return stems(f"{self.name} {self.description}")
 
     @cached_property
-    def spellings(self) -> tuple[str, str]:
+    def prompt_lines(self) -> tuple[str, str]:
         """For a prompt: in full, and in short."""
         day = f", {self.updated:%Y-%m-%d}" if self.updated else ""
         short = f"- ({self.type}{day}) {self.description}"
@@ -130,11 +130,11 @@ class Candidate(Proposal):
     def topic(self) -> Topic:
         return Topic(self.name, self.description, self.counted)
 
-    def but(self, **changes: object) -> "Candidate":
+    def replace(self, **changes: object) -> "Candidate":
         return Candidate.model_validate(self.model_dump() | changes)
 
     def skip(self, reason: str, *, revivable: bool = False) -> "Candidate":
-        return self.but(skipped=reason, revivable=revivable)
+        return self.replace(skipped=reason, revivable=revivable)
 
 
 def candidate(

@@ -96,7 +96,7 @@ def _check_operation(operation: Operation, evidence: Evidence, now: datetime) ->
     texts = (found.description, fact, operation.why, operation.how_to_apply)
     wording = "\n".join(map(clipped, texts))
     certain = source.origin == "user" and not evidence.is_hearsay(wording)
-    found = found.but(source=source.where, at=source.at or now, certain=certain)
+    found = found.replace(source=source.where, at=source.at or now, certain=certain)
     if evidence.copies_a_bystander(wording):
         return found.skip("it repeats another user's words")
     if operation.action == "work_item":
@@ -250,7 +250,7 @@ def _rewords(found: Candidate, audit: list[Candidate]) -> bool:
     for at, counted in enumerate(audit):
         if found.source == f"audit {counted.id}" and found.action in ("create", "update"):
             if not found.skipped and "**How to apply:**" in found.text:
-                audit[at] = counted.but(description=found.description, text=found.text)
+                audit[at] = counted.replace(description=found.description, text=found.text)
             return True
     return False
 
@@ -296,7 +296,7 @@ def _redundant(memories: list[Memory], found: list[Candidate], now: datetime) ->
             quote=newer.description,
             at=now,
             file=posixpath.basename(older.path),
-        ).but(name=older.name)
+        ).replace(name=older.name)
         for older, newer in duplicates(memories)
         if posixpath.basename(older.path) not in busy
     ]

@@ -3,8 +3,10 @@
 import math
 import os
 import threading
-from collections import Counter, OrderedDict
+from collections import Counter
 from typing import NamedTuple
+
+from cachetools import LRUCache
 
 from smarthole_actors.records import Conversation
 from smarthole_actors.reflection.matching import stems
@@ -22,7 +24,7 @@ _OPENING = 2_000
 # How to treat someone matters whatever the subject.
 _RANK = {"feedback": 2, "user": 1}
 
-CAPACITY = 16 * 1024 * 1024
+CACHE_BYTES = 16 * 1024 * 1024
 _OVERHEAD_PER_FILE = 2_000
 
 
@@ -32,7 +34,7 @@ def recall(memories: list[Memory], text: str, budget: int) -> str | None:
         return None
     lines, room = [], budget - len(_PREFACE)
     for memory in ranked(memories, text[:_OPENING]):
-        for line in memory.spellings:
+        for line in memory.prompt_lines:
             if len(line) < room:
                 lines.append(line)
                 room -= len(line) + 1
@@ -72,40 +74,40 @@ class _Version(NamedTuple):
     changed_ns: int
 
 
+class _CachedFolder(NamedTuple):
+    versions: frozenset[_Version]
+    memories: list[Memory]
+
+    def weight(self) -> int:
+        return sum(each.size + _OVERHEAD_PER_FILE for each in self.versions)
+
+
 class MemoryCache:
-    """Holds about `CAPACITY` bytes. Any thread may call it."""
+    """Holds about `CACHE_BYTES`, and reads a folder again if its files have changed.
+
+    Any thread may call it.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._folders: OrderedDict[str, tuple[frozenset[_Version], list[Memory]]] = OrderedDict()
-        self._weight = 0
+        self._folders: LRUCache[str, _CachedFolder] = LRUCache(CACHE_BYTES, _CachedFolder.weight)
 
     def read(self, files: Files, path: str) -> list[Memory]:
         versions = _versions(files, path)
         with self._lock:
-            kept = self._take(path)
-        if kept is None or kept[0] != versions:
-            memories = MemoryFolder(files, path).read().items
-        else:
-            memories = kept[1]
-        if versions and memories:
-            with self._lock:
-                self._take(path)
-                self._folders[path] = versions, memories
-                self._weight += _weight(versions)
-                while self._weight > CAPACITY:
-                    self._take(next(iter(self._folders)))
-        return memories
+            cached = self._folders.get(path)
+        if cached and cached.versions == versions:
+            return cached.memories
+        fresh = _CachedFolder(versions or frozenset(), MemoryFolder(files, path).read().items)
+        with self._lock:
+            self._folders.pop(path, None)
+            if versions and fresh.memories and fresh.weight() <= CACHE_BYTES:
+                self._folders[path] = fresh
+        return fresh.memories
 
     def clear(self) -> None:
         with self._lock:
             self._folders.clear()
-            self._weight = 0
-
-    def _take(self, path: str) -> tuple[frozenset[_Version], list[Memory]] | None:
-        if kept := self._folders.pop(path, None):
-            self._weight -= _weight(kept[0])
-        return kept
 
 
 def _versions(files: Files, path: str) -> frozenset[_Version] | None:
@@ -118,7 +120,3 @@ def _versions(files: Files, path: str) -> frozenset[_Version] | None:
     except OSError:
         return None
     return frozenset(_Version(name, s.st_ino, s.st_size, s.st_mtime_ns) for name, s in found)
-
-
-def _weight(versions: frozenset[_Version]) -> int:
-    return sum(each.size + _OVERHEAD_PER_FILE for each in versions)
