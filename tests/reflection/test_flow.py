@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import anyio
@@ -90,3 +92,9 @@ async def test_the_agent_is_told_and_the_user_is_not():
         True
     ]
     assert "compressed" not in shown
+
+
+def test_the_detector_loads_without_the_runtime():
+    program = "import sys, smarthole_actors.reflection.flow; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert {"anyio", "httpx", "pydantic", "smarthole_actors.actors"}.isdisjoint(loaded)

@@ -1,11 +1,18 @@
 import hashlib
 import json
 
+import anyio
 import pytest
 
 from smarthole_actors import open_runtime
-from smarthole_actors.reflection.signals import SIGNAL_LOG, append_signals, read_signals, signals_in
-from smarthole_actors.vault.files import MemoryFiles
+from smarthole_actors.reflection.signals import (
+    SIGNAL_LOG,
+    Watcher,
+    append_signals,
+    read_signals,
+    signals_in,
+)
+from smarthole_actors.vault.files import Folder, MemoryFiles
 from tests.reflection.learning_kit import conversation, did, failed, worked
 from tests.support import real_time, virtual_time
 
@@ -102,3 +109,42 @@ async def test_a_log_that_cannot_be_written_harms_no_turn(with_vault, caplog):
     async with open_runtime(settings, responder=fail_a_call) as runtime:
         assert [(await runtime.ask("ann", "go")).status for _ in range(3)] == ["complete"] * 3
     assert "Struggle signals were not logged" in caplog.text
+
+
+@pytest.fixture
+def slow_watcher(monkeypatch):
+    receive = Watcher.receive
+
+    async def receive_late(self, message):
+        await anyio.sleep(5)
+        await receive(self, message)
+
+    monkeypatch.setattr(Watcher, "receive", receive_late)
+
+
+@virtual_time
+async def test_no_turn_waits_for_the_watcher_and_a_later_one_makes_up_the_count(
+    with_vault, slow_watcher, monkeypatch
+):
+    monkeypatch.setattr("smarthole_actors.reflection.signals.MAX_WAITING_TURNS", 1)
+    settings = with_vault(enable_struggle_signals=True, struggle_threshold=6)
+    async with open_runtime(settings, responder=fail_a_call) as runtime:
+        assert [(await runtime.ask("ann", "go")).status for _ in range(8)] == ["complete"] * 8
+        await runtime.wait_settled()
+        assert [each.kind for each in read_signals(Folder(settings.vault))] == ["fail-retry"]
+        await runtime.ask("ann", "go")
+        await runtime.wait_settled()
+    logged = [each.kind for each in read_signals(Folder(settings.vault))]
+    assert logged == ["fail-retry", "repeat-command", "error-signature"]
+
+
+@virtual_time
+async def test_no_line_of_a_forgotten_user_is_written_late(with_vault, slow_watcher):
+    settings = with_vault(enable_struggle_signals=True)
+    async with open_runtime(settings, responder=fail_a_call) as runtime:
+        for key in ("bob", "bob", "ann", "ann", "ann"):
+            await runtime.ask(key, "go")
+        await runtime.forget("ann")
+        await runtime.wait_settled()
+        (bobs,) = await runtime.history("bob")
+    assert [each.session_id for each in read_signals(Folder(settings.vault))] == [bobs.id]

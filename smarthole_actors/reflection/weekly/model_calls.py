@@ -83,7 +83,7 @@ def _cut(text: str, limit: int) -> str:
 
 
 def fit_excerpts(excerpts: Iterable[Excerpt], room: int) -> list[Excerpt]:
-    """As many of the first documents as fit, with the longest of their `text`s cut short."""
+    """As many of the first excerpts as fit, with the longest of their `text`s cut short."""
     kept: list[Excerpt] = []
     for_texts, promised = room, 0
     for excerpt in excerpts:

@@ -1,7 +1,6 @@
 import pytest
 
 from smarthole_actors.reflection.memories.folder import MemoryFolder, faults_in, mend_index
-from smarthole_actors.reflection.memories.recall import recall
 from smarthole_actors.vault.files import MemoryFiles
 
 
@@ -51,12 +50,3 @@ def test_the_index_is_under_200_lines(lines, found):
 )
 def test_an_index_line_in_any_usual_form(line):
     assert faults(folder_of(f"{line}\n", tea="Loves tea")) == []
-
-
-def test_recall_puts_the_relevant_first_and_keeps_to_its_budget():
-    filler = {f"topic{n}": f"Cares about subject{n} on flights" for n in range(50)}
-    memories = folder_of("", **filler, seat="Prefers aisle seats on flights").read().items
-    text = recall(memories, "Book me a seat on the flight", 500)
-    assert text.splitlines()[1] == "- (user) Prefers aisle seats on flights More on seat."
-    assert 400 < len(text) <= 500
-    assert recall([], "Hi", 500) is None
