@@ -13,11 +13,12 @@ from smarthole_actors.errors import StorageError
 from smarthole_actors.reflection.lessons import approval
 from smarthole_actors.reflection.lessons.approval import LessonSummary
 from smarthole_actors.reflection.lessons.destinations import DRAFTS, Destination, drafts_in
-from smarthole_actors.reflection.notes import clipped, text_of
-from smarthole_actors.reflection.staging import Staged, all_or_nothing
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import counted
 from smarthole_actors.vault.files import Files, Folder
+from smarthole_actors.vault.markdown import clipped
+from smarthole_actors.vault.notes import text_of
+from smarthole_actors.vault.staging import Staged, all_or_nothing
 
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 

@@ -12,10 +12,10 @@ from smarthole_actors.errors import InvalidInput, ModelError, describe
 from smarthole_actors.journal.sqlite import SqliteStore
 from smarthole_actors.records import Conversation
 from smarthole_actors.reflection.lessons.step import LESSONS, LessonStep
-from smarthole_actors.reflection.notes import time_of
 from smarthole_actors.reflection.signals import read_signals
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import Folder
+from smarthole_actors.vault.notes import time_of
 
 _FAILURES_IN_A_ROW = 3
 

@@ -5,9 +5,9 @@ from smarthole_actors.cli.memory_places import Place, Whose, places_of
 from smarthole_actors.cli.status import Status
 from smarthole_actors.cli.visiting import writing_to
 from smarthole_actors.reflection.memories.folder import MemoryFolder, faults_in, mend_index
-from smarthole_actors.reflection.staging import all_or_nothing
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import counted
+from smarthole_actors.vault.staging import all_or_nothing
 
 _FIELDS = ("name", "type", "description", "body", "source", "quote", "updated")
 

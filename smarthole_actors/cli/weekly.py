@@ -19,7 +19,7 @@ from smarthole_actors.reflection.weekly.pipeline import vault_of
 from smarthole_actors.reflection.weekly.results import OnProgress
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import counted
-from smarthole_actors.vault.versions import VERSIONS_FOLDER
+from smarthole_actors.vault.files import VERSIONS_FOLDER
 
 _STAGES = {"reading": "Reading notes", "asking": "Asking the model"}
 

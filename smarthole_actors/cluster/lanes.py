@@ -28,8 +28,8 @@ from smarthole_actors.records import Conversation
 from smarthole_actors.reflection.jobs import Reflector
 from smarthole_actors.reflection.retrospection import RETROSPECTION
 from smarthole_actors.reflection.step_jobs import OwnModel
-from smarthole_actors.vault.entry import Entry
 from smarthole_actors.vault.files import MemoryFiles
+from smarthole_actors.vault.retrospections import Entry
 
 logger = logging.getLogger("smarthole_actors.reflection")
 

@@ -12,10 +12,8 @@ from smarthole_actors.cluster.wire import VAULT, Target
 from smarthole_actors.conversation.services import random_id
 from smarthole_actors.errors import InvalidSettings, RuntimeClosed, describe
 from smarthole_actors.text import shorten
-from smarthole_actors.vault.entry import Entry
 from smarthole_actors.vault.files import Files
-from smarthole_actors.vault.page import Page
-from smarthole_actors.vault.retrospections import PATH, RetrospectionFile
+from smarthole_actors.vault.retrospections import PATH, Entry, Page, RetrospectionFile
 
 WRITE = Target(VAULT, "vault", "write")
 

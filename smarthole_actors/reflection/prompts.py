@@ -12,8 +12,8 @@ from smarthole_actors.errors import InvalidModelOutput
 from smarthole_actors.llm.protocol import Model, Request, UserMessage
 from smarthole_actors.llm.structured import complete_json
 from smarthole_actors.records import Conversation, Message, ToolCall
-from smarthole_actors.reflection.notes import clipped
 from smarthole_actors.text import counted, shorten, well_formed
+from smarthole_actors.vault.markdown import clipped
 
 T = TypeVar("T", bound=BaseModel)
 

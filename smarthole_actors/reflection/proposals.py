@@ -6,9 +6,8 @@ from typing import ClassVar, Generic, TypeVar
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from smarthole_actors.errors import InvalidInput
-from smarthole_actors.reflection.notes import Shelf, edit_note, read_shelf, stem_of
 from smarthole_actors.vault.files import Files, rewrite
-from smarthole_actors.vault.front_matter import Document, Note
+from smarthole_actors.vault.notes import Document, Note, Shelf, edit_note, read_shelf, stem_of
 
 
 class Proposal(BaseModel):

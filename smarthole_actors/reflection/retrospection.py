@@ -15,7 +15,7 @@ from smarthole_actors.reflection.prompts import quote_block, quote_transcript
 from smarthole_actors.retrospection import offline
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import shorten, well_formed
-from smarthole_actors.vault.entry import Entry, split_title
+from smarthole_actors.vault.retrospections import Entry, split_title
 from smarthole_actors.vault.writer import VaultWriter
 
 RETROSPECTION = "retrospection"

@@ -23,9 +23,9 @@ from smarthole_actors.conversation.turn import Turn
 from smarthole_actors.errors import RuntimeClosed, StorageError
 from smarthole_actors.records import Conversation, Json, Message, ToolCall
 from smarthole_actors.reflection.matching import slug
-from smarthole_actors.reflection.notes import edit_lines, lines_of
 from smarthole_actors.text import well_formed
 from smarthole_actors.vault.files import Files
+from smarthole_actors.vault.notes import edit_lines, lines_of
 from smarthole_actors.vault.writer import VaultWriter
 
 _DETAIL_LIMIT = 200

@@ -3,20 +3,24 @@
 import errno
 import hashlib
 import os
+import shutil
+import stat
+import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from datetime import datetime
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Protocol
 
 from filelock import FileLock, Timeout
 
 from smarthole_actors.errors import InvalidInput, StorageError
-from smarthole_actors.vault import disk
-from smarthole_actors.vault.encoding import TextFormat
+from smarthole_actors.text import decode
 
 OWN_FOLDER = ".smarthole"
 STATE_FOLDER = f"{OWN_FOLDER}/state"
+VERSIONS_FOLDER = f"{OWN_FOLDER}/versions"
 REWRITE_ATTEMPTS = 5
 LOCK_TIMEOUT = 30.0
 
@@ -74,12 +78,22 @@ def rewrite(
     )
 
 
+def keep_version(files: Files, vault: Path, path: str, content: bytes, now: datetime) -> None:
+    """Keep a copy of a note. Call it under the vault's lock, before the note is replaced."""
+    versions = vault / VERSIONS_FOLDER
+    if not versions.exists():
+        # The note may have been for its owner's eyes alone.
+        make_private_folder(versions, mode=0o700)
+    digest = hashlib.sha256(content).hexdigest()[:8]
+    rewrite(files, f"{VERSIONS_FOLDER}/{now:%Y-%m-%d/%H%M%S}-{digest}/{path}", lambda _: content)
+
+
 def make_private_folder(path: Path, mode: int = 0o777) -> None:
     """Create a folder that git ignores, with any missing parents."""
     with _explained("create", path):
         path.mkdir(mode, parents=True, exist_ok=True)
         ignore = path / ".gitignore"
-        patterns = disk.read(ignore) or b""
+        patterns = _read_regular(ignore) or b""
         if b"*" not in patterns.splitlines():
             with ignore.open("ab") as file:
                 file.write(b"\n*\n" if patterns else b"*\n")
@@ -102,7 +116,7 @@ class Folder:
         with _explained("create the vault", self.root):
             self.root.mkdir(parents=True, exist_ok=True)
         with self.locked(), _explained("write in", self.root / OWN_FOLDER):
-            disk.probe(self.root / OWN_FOLDER / self._temporary_name)
+            _probe(self.root / OWN_FOLDER / self._temporary_name)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -122,13 +136,13 @@ class Folder:
     def read(self, path: str) -> bytes | None:
         file = self.root / _inside_vault(path)
         with _explained("read", file):
-            return disk.read(file)
+            return _read_regular(file)
 
     def read_start(self, path: str, limit: int) -> bytes | None:
         """As `read`, but no more than `limit` bytes."""
         file = self.root / _inside_vault(path)
         with _explained("read", file):
-            return disk.read(file, limit)
+            return _read_regular(file, limit)
 
     def is_folder(self, path: str) -> bool:
         directory = self.root / _inside_vault(path)
@@ -148,7 +162,9 @@ class Folder:
         with self.locked(), _explained("write", file):
             file.parent.mkdir(parents=True, exist_ok=True)
             target = Path(os.path.realpath(file))
-            return disk.replace(target, content, expected, target.with_name(self._temporary_name))
+            return _replace_atomically(
+                target, content, expected, target.with_name(self._temporary_name)
+            )
 
     def delete(self, path: str) -> None:
         file = self.root / _inside_vault(path)
@@ -172,8 +188,7 @@ class MemoryFiles:
 
     def text(self, path: str) -> str:
         """The file as text; empty if there is none."""
-        content = self.read(path) or b""
-        return TextFormat.of(content).decode(content)
+        return decode(self.read(path))
 
     def locked(self) -> AbstractContextManager[object]:
         return self._lock
@@ -216,3 +231,112 @@ def _explained(action: str, path: Path) -> Iterator[None]:
         raise StorageError(
             f"Cannot {action} {path}: {error.strerror or error}. {advice}"
         ) from error
+
+
+# The system calls behind an atomic write. Their failures are plain `OSError`s.
+
+
+def _read_regular(path: Path, limit: int | None = None) -> bytes | None:
+    """The content of a regular file, up to `limit` bytes, or `None` if it is not found."""
+    try:
+        # Reading a pipe would hang, and a device must never be replaced.
+        status = path.stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise OSError(errno.EINVAL, "It is not a regular file")
+        if limit is None or status.st_size <= limit:
+            return path.read_bytes()
+        with path.open("rb") as file:
+            return file.read(limit)
+    except FileNotFoundError:
+        return None
+
+
+def _probe(temporary: Path) -> None:
+    """Fail unless a file can be written at this path, and leave none."""
+    try:
+        _write_new(temporary, b"\n", like=None)
+    finally:
+        _discard(temporary)
+
+
+def _replace_atomically(
+    target: Path, content: bytes, expected: bytes | None, temporary: Path
+) -> bool:
+    """Put `content` in the place of `target`, unless that no longer holds `expected`."""
+    exists = target.exists()
+    if exists:
+        _refuse_if_read_only(target)
+    try:
+        _write_new(temporary, content, like=target if exists else None)
+        if not _still_holds(target, expected):
+            return False
+        temporary.replace(target)
+    finally:
+        _discard(temporary)
+    _sync_folder(target.parent)
+    return True
+
+
+def _refuse_if_read_only(path: Path) -> None:
+    # A rename needs no right to the file, and `access` allows root anything: so look at the bits.
+    if not path.stat().st_mode & 0o222 or not os.access(path, os.W_OK):
+        raise PermissionError(errno.EPERM, "The file is read-only")
+
+
+def _write_new(path: Path, content: bytes, like: Path | None) -> None:
+    path.unlink(missing_ok=True)
+    # The copy of a private note must not be readable by others, even for a moment.
+    mode = 0o666 if like is None else 0o600
+    with open(path, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+        if like is not None:
+            _copy_access(like, path)
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _copy_access(source: Path, copy: Path) -> None:
+    """Copy owner, group, mode and extended attributes, as far as this user and disk allow."""
+    if sys.platform != "win32":
+        with suppress(OSError):
+            status = source.stat()
+            os.chown(copy, -1, status.st_gid)
+            os.chown(copy, status.st_uid, -1)
+    with suppress(OSError):
+        shutil.copystat(source, copy)
+    with suppress(OSError):
+        os.utime(copy)  # `copystat` took the old times too
+
+
+def _still_holds(path: Path, expected: bytes | None) -> bool:
+    # Times are too coarse to trust alone. But reading a large file takes a while, and they
+    # do catch a save that lands during the read.
+    version = _version(path)
+    return _read_regular(path) == expected and _version(path) == version
+
+
+def _version(path: Path) -> tuple[int, int, int] | None:
+    try:
+        status = path.stat()
+    except FileNotFoundError:
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _discard(path: Path) -> None:
+    with suppress(OSError):  # an error here must not hide the one that led here
+        path.unlink()
+
+
+def _sync_folder(folder: Path) -> None:
+    """Make a rename survive a power cut, where the system has a way to."""
+    if sys.platform == "win32":
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)

@@ -1,16 +1,22 @@
-"""Make a model's text safe to put between other people's Markdown.
+"""All escaping: makes a user's or a model's text safe to put between other people's Markdown.
 
-The text is edited in place, on the lines that the parser points to, rather than parsed and printed
-again: a quote from a transcript should still be found by searching for it. A second parse checks
-the result, and text that fails the check goes into a code fence whole.
+`literal` and its kin show text as it was typed. `contained` and `inline` let its own markup work.
+They edit it in place, on the lines that the parser points to, rather than parse and print it again:
+a quote from a transcript should still be found by searching for it. A second parse checks the
+result, and text that fails the check goes into a code fence whole.
 """
 
 import re
+import unicodedata
+from urllib.parse import quote, unquote
 
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
-from smarthole_actors.text import well_formed
+from smarthole_actors.text import one_line, well_formed
+
+TEXT_LIMIT = 1_000
+QUOTE_LIMIT = 300
 
 _TOP_HEADING = 3
 _MAX_NESTING = 20
@@ -20,7 +26,13 @@ _OUTLINER = MarkdownIt().disable(["html_block", "reference", "inline"])
 _BLOCK_CHECKER = MarkdownIt().disable("inline")
 _CHECKER = MarkdownIt().disable("text_join")
 _TABLE_CHECKER = MarkdownIt().enable("table").disable("text_join")
+_INLINE_READER = MarkdownIt().enable("strikethrough")
 
+_TARGET = re.compile(r"\\.|\]\((?:<([^<>]*)>|((?:[^()]|\([^()]*\))*+))\)")
+_UNSAFE_IN_TARGET = re.compile(r"[^\w/.~-]")
+_OPENS_A_BLOCK = re.compile(r"^(?:\d+(?=[.)])|(?=[-+>#=|:]))")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
 _LINE_BREAK = re.compile("\r\n|[\r\v\f\x85\u2028\u2029]")
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1f\x7f]")
 _LOOKALIKE_MARKER = re.compile(r"<!--(?=\s*+conversation\s*+:)", re.IGNORECASE)
@@ -51,6 +63,47 @@ def literal(line: str) -> str:
     return _TITLE_MARKUP.sub(r"\\\g<0>", _cleaned(line)).replace("<", "&lt;")
 
 
+def literal_paragraph(line: str) -> str:
+    """As `literal`, for the start of a line."""
+    return _OPENS_A_BLOCK.sub(r"\g<0>\\", literal(line))
+
+
+def literal_heading(line: str) -> str:
+    """As `literal`, for the end of a heading, where a last `#` would vanish."""
+    return re.sub(r"(?<!\S)#+$", r"\\\g<0>", literal(line))
+
+
+def link(name: str, path: str) -> str:
+    """A link to a relative path that also works in a table. Letters stay readable."""
+    target = _UNSAFE_IN_TARGET.sub(lambda found: _percent_encoded(found[0]), path)
+    label = literal(name).replace("|", r"\|")
+    return f"[{label}]({target})"
+
+
+def link_targets(markdown: str) -> list[str]:
+    """The paths that a line links to, however they are spelled."""
+    targets = filter(None, (found[1] or found[2] for found in _TARGET.finditer(markdown)))
+    return [unquote(each, errors="surrogateescape") for each in targets]
+
+
+def plain(markdown: str) -> str:
+    """What a line of Markdown says, without its markup."""
+    (line,) = _INLINE_READER.parseInline(markdown)
+    return " ".join("".join(map(_shown, line.children or ())).split())
+
+
+def clipped(text: str, limit: int = TEXT_LIMIT) -> str:
+    """A user's or a model's text as one printable line."""
+    return _UNPRINTABLE.sub("\ufffd", well_formed(one_line(_COLOUR.sub("", text), limit)))
+
+
+def inline(text: str, limit: int = TEXT_LIMIT) -> str:
+    """The same, as Markdown that affects nothing around it."""
+    line = clipped(text, limit)
+    safe = contained(line)
+    return literal(line) if "\n" in safe else safe
+
+
 def contained(text: str) -> str:
     """The text, changed just enough that it cannot affect or imitate what stands around it."""
     text = _LOOKALIKE_MARKER.sub("<!-- quoted", _cleaned(text)).rstrip().lstrip("\n")
@@ -58,6 +111,17 @@ def contained(text: str) -> str:
         return text
     mended = _mended(text)
     return mended if _is_contained(mended) else _fenced(text)
+
+
+def _shown(token: Token) -> str:
+    if token.type == "html_inline" and token.content.startswith("<!--"):
+        return ""
+    return " " if token.type.endswith("break") else token.content
+
+
+def _percent_encoded(character: str) -> str:
+    is_accent = unicodedata.category(character).startswith("M")
+    return character if is_accent else quote(character, errors="surrogateescape")
 
 
 def _cleaned(text: str) -> str:

@@ -1,16 +1,25 @@
-"""`retrospection.md` and the archives beside it."""
+"""`retrospection.md` and the archives beside it: how an entry is spelled, added and removed.
+
+The file is the user's, who may have added, reworded or broken anything in it. So nothing here
+prints it anew: every operation cuts and joins the text that was found.
+"""
 
 import itertools
 import logging
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence, Set
-from dataclasses import dataclass
-from datetime import date
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+from itertools import pairwise
+from typing import Self
+from urllib.parse import quote, unquote
 
 from smarthole_actors.errors import StorageError
-from smarthole_actors.vault.entry import Entry
+from smarthole_actors.records import TITLE_LIMIT
+from smarthole_actors.text import decode, encode, line_end, one_line
 from smarthole_actors.vault.files import OWN_FOLDER, STATE_FOLDER, Files, rewrite
-from smarthole_actors.vault.page import Page
+from smarthole_actors.vault.markdown import contained, literal
 
 PATH = f"{OWN_FOLDER}/retrospection.md"
 SIZE_LIMIT = 8 * 1024 * 1024
@@ -19,7 +28,159 @@ _ARCHIVE_NAME = re.compile(r"retrospection-\d{4}-\d\d-\d\d(?:-\d+)?\.md")
 # Names the archive that entries are moving to, for as long as they may be in both files.
 _MOVE_UNDER_WAY = f"{STATE_FOLDER}/archiving"
 
+MARKER = re.compile(r"<!-- conversation: ([^\s<>]*) -->")
+
+# `strftime` would follow the locale.
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_TITLE_LABEL = re.compile(
+    r"(?:#{1,6}\s*)?(?P<dress>[*_]{0,3})title(?P<closed>(?P=dress)\s*:|\s*:(?P=dress))?"
+    r"(?(closed)|\s*:)",
+    re.IGNORECASE,
+)
+_WRAPPED = re.compile(r"\*{1,3}([^*]+)\*{1,3}|__([^_]+)__|[\"“]([^\"“”]+)[\"”]")
+
+# Loose enough for the SmartHole plugin's stamps in any locale, for no-break spaces, and for a dash
+# that an editor saved as a hyphen or in Windows-1252.
+_HEADING = r"## (?=[^\n]*[ \xa0][-—\udc97][ \xa0])[^\n]*\d[:.]\d\d[^\n\d]{0,12}$"
+_RULE = r"---[ \t]*\r?$"
+
+_ENTRY_HEADING = re.compile(f"^{_HEADING}", re.MULTILINE)
+_BETWEEN_ENTRIES = re.compile(rf"^{_RULE}\s*\n(?={_HEADING})", re.MULTILINE)
+_LANDMARK = re.compile(rf"{MARKER.pattern}|^## |^{_RULE}", re.MULTILINE)
+_AFTER_MARKER = re.compile(rf"\s*(?:^{_RULE}\n?(?:\r?\n)?|^(?={_HEADING})|\Z)", re.MULTILINE)
+_FRONT_MATTER = re.compile(
+    rf"{_RULE}\n(?:(?!{_HEADING}|{MARKER.pattern})[^\n]*\n)*?(?:{_RULE}|\.\.\.\r?$)(?:\r?\n)*",
+    re.MULTILINE,
+)
+
 logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """A retrospection to write. Set `maybe_written` if an earlier try may have reached the disk."""
+
+    conversation_id: str
+    title: str | None
+    text: str
+    ended_at: datetime
+    maybe_written: bool = False
+
+    def render(self) -> str:
+        """The entry as Markdown with LF line ends, ready to stand in front of another."""
+        title = literal(one_line(self.title or "", TITLE_LIMIT)) or "Untitled"
+        blocks = (
+            f"## {title} — {_local_stamp(self.ended_at)}",
+            contained(self.text),
+            f"<!-- conversation: {quote(self.conversation_id, ':@', errors='surrogatepass')} -->",
+            "---",
+        )
+        return "".join(f"{block}\n\n" for block in blocks if block)
+
+
+def marked_id(marker: re.Match[str]) -> str:
+    """The conversation that a match of `MARKER` names."""
+    try:
+        return unquote(marker[1], errors="surrogatepass")
+    except UnicodeDecodeError:  # mistyped by hand
+        return marker[1]
+
+
+def split_title(answer: str) -> tuple[str | None, str]:
+    """Lift a first line `Title: …` off a model's answer. Any other answer is all text."""
+    first_line, _, rest = answer.strip().partition("\n")
+    label = _TITLE_LABEL.match(first_line)
+    if label is None:
+        return None, answer.strip()
+    title = first_line[label.end() :].strip()
+    if not label["closed"]:  # **Title: the whole line is bold**
+        title = title.removesuffix(label["dress"])
+    if wrapped := _WRAPPED.fullmatch(title):
+        title = "".join(wrapped.groups(""))
+    return one_line(title, TITLE_LIMIT) or None, rest.strip()
+
+
+def _local_stamp(moment: datetime) -> str:
+    local = moment.astimezone()
+    clock = f"{local.hour % 12 or 12}:{local.minute:02} {'AM' if local.hour < 12 else 'PM'}"
+    return f"{_MONTHS[local.month - 1]} {local.day}, {local.year}, {clock}"
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """The main file or an archive, as text. `front_matter + body` is all of it."""
+
+    original: bytes | None
+    front_matter: str
+    body: str
+
+    @classmethod
+    def parse(cls, content: bytes | None) -> Self:
+        text = decode(content)
+        front_matter = _FRONT_MATTER.match(text)
+        end = front_matter.end() if front_matter else 0
+        return cls(content, text[:end], text[end:])
+
+    def to_bytes(self) -> bytes:
+        return encode(self.front_matter + self.body, like=self.original)
+
+    def conversation_ids(self) -> set[str]:
+        return set(map(marked_id, MARKER.finditer(self.front_matter + self.body)))
+
+    def with_on_top(self, entries: str) -> Self:
+        """Add rendered entries, in the page's own line ends."""
+        if self.front_matter and not self.front_matter.endswith("\n"):
+            entries = "\n" + entries
+        entries = entries.replace("\n", line_end(self.front_matter or self.body))
+        return replace(self, body=entries + self.body)
+
+    def without_entries(self, conversation_ids: Set[str]) -> Self:
+        """Cut these conversations' entries, except those whose bounds are unclear.
+
+        An entry's text never holds a landmark. So it is whole if the landmark before its marker
+        is a dated heading, and nothing stands between the marker and the closing rule.
+        """
+        kept, position = [], 0
+        for before, landmark in pairwise(_LANDMARK.finditer(self.body)):
+            if landmark[1] is None or marked_id(landmark) not in conversation_ids:
+                continue
+            heading = _ENTRY_HEADING.match(self.body, before.start())
+            ending = _AFTER_MARKER.match(self.body, landmark.end())
+            if heading and ending and self.body[landmark.start() - 1] == "\n":
+                kept.append(self.body[position : heading.start()])
+                position = ending.end()
+        return replace(self, body="".join(kept) + self.body[position:])
+
+    def overflow(self, keep_bytes: int) -> Self:
+        """The oldest entries, beyond about `keep_bytes`, as a page. The newest is never in it."""
+        newest, *older = self._sections()
+        size = len(encode(self.front_matter + newest, like=self.original))
+        for index, section in enumerate(older):
+            size += len(encode(section, like=self.original))
+            if size > keep_bytes:
+                return replace(self, front_matter="", body="".join(older[index:]))
+        return replace(self, front_matter="", body="")
+
+    def without_copies_of(self, archive: "Page") -> Self:
+        """Cut what the archive holds word for word, once for each copy, the oldest first."""
+        copies = Counter(map(_wording, archive._sections()))
+        kept = []
+        for section in reversed(self._sections()):
+            if copies[wording := _wording(section)]:
+                copies[wording] -= 1
+            else:
+                kept.append(section)
+        return replace(self, body="".join(reversed(kept)))
+
+    def _sections(self) -> list[str]:
+        """The body, cut wherever a rule meets a dated heading."""
+        cuts = [between.end() for between in _BETWEEN_ENTRIES.finditer(self.body)]
+        return [self.body[start:end] for start, end in pairwise([0, *cuts, len(self.body)])]
+
+
+def _wording(section: str) -> str:
+    """What is left the same by an editor that tidies line ends."""
+    return section.replace("\r\n", "\n").rstrip()
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,9 +8,8 @@ import anyio
 
 from smarthole_actors.actors import Actor, Supervisor
 from smarthole_actors.actors.promise import Promise
-from smarthole_actors.vault.entry import Entry
 from smarthole_actors.vault.files import Files
-from smarthole_actors.vault.retrospections import Removal, RetrospectionFile
+from smarthole_actors.vault.retrospections import Entry, Removal, RetrospectionFile
 
 T = TypeVar("T")
 _Order: TypeAlias = Entry | Callable[[], object]

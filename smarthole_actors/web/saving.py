@@ -9,7 +9,7 @@ import tomlkit
 from tomlkit.items import Item
 
 from smarthole_actors.settings_file import SETTINGS_FILE, parse, setting_named
-from smarthole_actors.vault.encoding import TextFormat, line_end
+from smarthole_actors.text import decode, encode, line_end
 from smarthole_actors.vault.files import Folder, rewrite
 
 _UNITS = (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1))
@@ -22,8 +22,7 @@ def save(vault: Path, values: Mapping[str, object], reset: Collection[str]) -> N
 
 def edited(content: bytes, values: Mapping[str, object], reset: Collection[str]) -> bytes:
     spellings = {setting_named(key): key for key in parse(content, SETTINGS_FILE)}
-    form = TextFormat.of(content)
-    text = form.decode(content)
+    text = decode(content)
     document = tomlkit.parse(text.replace("\r\n", "\n"))
     for name, value in values.items():
         key = spellings.get(name, name)
@@ -33,7 +32,7 @@ def edited(content: bytes, values: Mapping[str, object], reset: Collection[str])
             document[key] = _as_toml(value)
         elif old is not None:
             del document[key]
-    return form.encode(document.as_string().replace("\n", line_end(text)))
+    return encode(document.as_string().replace("\n", line_end(text)), like=content)
 
 
 def _as_toml(value: object) -> Item:

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from smarthole_actors.actors.supervisor import supervise
-from smarthole_actors.vault.entry import Entry
 from smarthole_actors.vault.files import Folder
+from smarthole_actors.vault.retrospections import Entry
 from smarthole_actors.vault.writer import VaultWriter
 from tests.cli.harness import entries
 from tests.cluster.watching import on_asyncio

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from smarthole_actors.vault.entry import MARKER, TITLE_LIMIT, Entry, marked_id, split_title
+from smarthole_actors.vault.retrospections import MARKER, TITLE_LIMIT, Entry, marked_id, split_title
 
 AFTERNOON = datetime(2026, 2, 5, 15, 33).astimezone()
 

@@ -11,9 +11,8 @@ from pathlib import Path
 import pytest
 
 from smarthole_actors.errors import StorageError
-from smarthole_actors.vault.entry import Entry
 from smarthole_actors.vault.files import MemoryFiles
-from smarthole_actors.vault.retrospections import PATH, Removal, RetrospectionFile
+from smarthole_actors.vault.retrospections import PATH, Entry, Removal, RetrospectionFile
 from tests.support import sample
 
 ARCHIVE = ".smarthole/retrospection-2026-12-25.md"
@@ -182,11 +181,12 @@ def test_fifty_that_finish_together_leave_fifty_entries(folder):
 def test_several_processes_lose_nothing(folder):
     script = (
         "import datetime, sys\n"
-        "from smarthole_actors.vault import entry, files, retrospections\n"
+        "from smarthole_actors.vault import files, retrospections\n"
+        "from smarthole_actors.vault.retrospections import Entry\n"
         "file = retrospections.RetrospectionFile(files.Folder(sys.argv[1]), limit=2000)\n"
         "sys.stdin.read()\n"
         "for n in range(20):\n"
-        "    file.prepend([entry.Entry(f'{sys.argv[2]}{n}', 'T', 'x', datetime.datetime.now())])"
+        "    file.prepend([Entry(f'{sys.argv[2]}{n}', 'T', 'x', datetime.datetime.now())])"
     )
     command = [sys.executable, "-c", script, folder.root]
     writers = [subprocess.Popen([*command, name], stdin=subprocess.PIPE) for name in "abcd"]

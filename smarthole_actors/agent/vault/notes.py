@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from smarthole_actors.errors import InvalidInput
-from smarthole_actors.text import counted
-from smarthole_actors.vault.encoding import TextFormat, line_end
+from smarthole_actors.text import counted, decode, line_end
 
 SIZE_LIMIT = 16 * 1024 * 1024
 
@@ -31,7 +30,7 @@ def check_size(size: int, name: str) -> None:
 
 
 def text_of(content: bytes, name: str) -> str:
-    text = TextFormat.of(content).decode(content)
+    text = decode(content)
     if "\0" in text:
         raise InvalidInput(f"{name} is not a text file.")
     return text

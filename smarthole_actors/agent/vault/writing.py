@@ -15,10 +15,8 @@ from smarthole_actors.agent.vault.notes import (
     with_line_ends_of,
 )
 from smarthole_actors.errors import InvalidInput
-from smarthole_actors.text import counted
-from smarthole_actors.vault.encoding import TextFormat
-from smarthole_actors.vault.files import Files, rewrite
-from smarthole_actors.vault.versions import keep_version
+from smarthole_actors.text import counted, encode
+from smarthole_actors.vault.files import Files, keep_version, rewrite
 
 # Finder and git leave these in ordinary folders, and they must not pin them down.
 _CLUTTER = (".DS_Store", ".gitkeep")
@@ -97,7 +95,7 @@ class Editor:
             text = change(text_of(content, name))
             if "\0" in text:  # No tool would take it for a note again.
                 raise InvalidInput("A note cannot hold the NUL character. Leave it out.")
-            after = TextFormat.of(content).encode(text)
+            after = encode(text, like=content)
             check_size(len(after), name)
             if before and after != before:
                 keep_version(self.files, self.fence.vault, path, before, self.now.astimezone())

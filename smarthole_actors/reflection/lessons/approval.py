@@ -14,9 +14,9 @@ from smarthole_actors.reflection.lessons.destinations import (
 from smarthole_actors.reflection.lessons.lesson import Lesson, read_lessons
 from smarthole_actors.reflection.lessons.recording import is_due, summary_line, supersede
 from smarthole_actors.reflection.matching import slug
-from smarthole_actors.reflection.notes import edit_note, stem_of
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import Files
+from smarthole_actors.vault.notes import edit_note, stem_of
 
 
 @dataclass(frozen=True)

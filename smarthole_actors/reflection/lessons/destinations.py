@@ -8,18 +8,18 @@ from typing import Literal, TypeAlias
 
 from smarthole_actors.errors import InvalidInput, StorageError
 from smarthole_actors.reflection.lessons.lesson import Lesson
-from smarthole_actors.reflection.notes import (
-    clipped,
-    edit_lines,
-    edit_note,
-    inline,
-    lines_of,
-    text_of,
-)
 from smarthole_actors.reflection.proposals import Proposal, Proposals
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import OWN_FOLDER, Files
-from smarthole_actors.vault.front_matter import Document, read_note
+from smarthole_actors.vault.markdown import clipped, inline
+from smarthole_actors.vault.notes import (
+    Document,
+    edit_lines,
+    edit_note,
+    lines_of,
+    read_note,
+    text_of,
+)
 
 Destination: TypeAlias = Literal["reference", "rule", "skill"]
 

@@ -9,9 +9,9 @@ from urllib.parse import quote, unquote
 
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.reflection.matching import slug, tokens
-from smarthole_actors.reflection.notes import QUOTE_LIMIT, Shelf, inline, read_shelf, stem_of
 from smarthole_actors.vault.files import Files
-from smarthole_actors.vault.front_matter import Document, Note
+from smarthole_actors.vault.markdown import QUOTE_LIMIT, inline
+from smarthole_actors.vault.notes import Document, Note, Shelf, read_shelf, stem_of
 
 LESSONS_FOLDER = ".groundwork/learnings"
 PROMOTION_AT = 2

@@ -26,12 +26,12 @@ from smarthole_actors.reflection.lessons.lesson import (
     remove_from_log,
 )
 from smarthole_actors.reflection.matching import is_negative, say_the_same, slug
-from smarthole_actors.reflection.notes import Shelf, edit_note, inline, stem_of, text_of
-from smarthole_actors.reflection.staging import all_or_nothing
 from smarthole_actors.reflection.steps import Erasure, Report
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import Files, rewrite
-from smarthole_actors.vault.front_matter import Document
+from smarthole_actors.vault.markdown import inline
+from smarthole_actors.vault.notes import Document, Shelf, edit_note, stem_of, text_of
+from smarthole_actors.vault.staging import all_or_nothing
 
 NOTHING = "RETROSPECTIVE: no qualifying lessons this session — skipped"
 

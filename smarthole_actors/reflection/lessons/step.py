@@ -20,7 +20,6 @@ from smarthole_actors.reflection.lessons.lesson import Lesson, read_lessons
 from smarthole_actors.reflection.lessons.recording import record_lessons
 from smarthole_actors.reflection.matching import slug, stems
 from smarthole_actors.reflection.memories.recall import recallable
-from smarthole_actors.reflection.notes import Shelf
 from smarthole_actors.reflection.prompts import (
     ask,
     language_rule,
@@ -33,6 +32,7 @@ from smarthole_actors.reflection.steps import Report, Step
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import shorten
 from smarthole_actors.vault.files import Files
+from smarthole_actors.vault.notes import Shelf
 
 LESSONS = "lessons"
 

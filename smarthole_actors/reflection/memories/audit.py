@@ -11,9 +11,10 @@ from functools import partial
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.records import Json
 from smarthole_actors.reflection.memories.memory import Candidate, MemoryType, body_of, candidate
-from smarthole_actors.reflection.notes import clipped, lines_of, time_of
 from smarthole_actors.text import counted
 from smarthole_actors.vault.files import OWN_FOLDER
+from smarthole_actors.vault.markdown import clipped
+from smarthole_actors.vault.notes import lines_of, time_of
 
 PATH = f"{OWN_FOLDER}/audit-history.jsonl"
 MAX_BYTES = 64 * 1024 * 1024

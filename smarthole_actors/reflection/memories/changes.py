@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.reflection.memories.folder import MAX_PROPOSALS, IndexFull, MemoryFolder
 from smarthole_actors.reflection.memories.memory import Candidate
-from smarthole_actors.reflection.staging import all_or_nothing
 from smarthole_actors.vault.files import Files
+from smarthole_actors.vault.staging import all_or_nothing
 
 
 @dataclass

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import anyio
 
 from smarthole_actors.reflection.memories.memory import Candidate, body_of, candidate
-from smarthole_actors.reflection.notes import QUOTE_LIMIT, clipped
+from smarthole_actors.vault.markdown import QUOTE_LIMIT, clipped
 
 LATEST = 20
 RUN_OF_FIXES, LARGE_COMMIT_LINES = 3, 200

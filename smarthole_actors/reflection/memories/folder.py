@@ -14,19 +14,19 @@ from urllib.parse import quote, unquote
 
 from smarthole_actors.errors import InvalidInput, StorageError
 from smarthole_actors.reflection.memories.memory import Candidate, Memory, Topic, name_for
-from smarthole_actors.reflection.notes import (
+from smarthole_actors.reflection.proposals import Proposals
+from smarthole_actors.vault.files import Files
+from smarthole_actors.vault.markdown import inline, literal
+from smarthole_actors.vault.notes import (
+    Document,
     Shelf,
     edit_lines,
     edit_note,
-    inline,
     lines_of,
+    read_note,
     read_shelf,
     stem_of,
 )
-from smarthole_actors.reflection.proposals import Proposals
-from smarthole_actors.vault.files import Files
-from smarthole_actors.vault.front_matter import Document, read_note
-from smarthole_actors.vault.markdown import literal
 
 INDEX_NAME = "MEMORY.md"
 INDEX_LINE_LIMIT = 200

@@ -10,9 +10,9 @@ from pydantic import AwareDatetime, field_validator
 
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.reflection.matching import digest, overlap, slug, stems
-from smarthole_actors.reflection.notes import clipped, inline, stem_of, time_of
 from smarthole_actors.reflection.proposals import Proposal
-from smarthole_actors.vault.front_matter import Note
+from smarthole_actors.vault.markdown import clipped, inline
+from smarthole_actors.vault.notes import Note, stem_of, time_of
 
 MemoryType: TypeAlias = Literal["user", "feedback", "project", "reference"]
 Action: TypeAlias = Literal["create", "update", "delete", "work_item"]

@@ -24,10 +24,10 @@ from smarthole_actors.reflection.memories.memory import (
     candidate,
 )
 from smarthole_actors.reflection.memories.recall import ranked
-from smarthole_actors.reflection.notes import QUOTE_LIMIT, clipped
 from smarthole_actors.reflection.prompts import ask, language_rule, listing, transcript_parts
 from smarthole_actors.retrospection.phrases import reminders_in
 from smarthole_actors.settings import Settings
+from smarthole_actors.vault.markdown import QUOTE_LIMIT, clipped
 
 MAX_OPERATIONS = 10
 

@@ -7,10 +7,10 @@ from typing import NamedTuple, Self
 
 from smarthole_actors.reflection.matching import digest
 from smarthole_actors.reflection.memories.folder import INDEX_NAME, PROPOSALS
-from smarthole_actors.reflection.notes import text_of
 from smarthole_actors.reflection.steps import Erasure
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import OWN_FOLDER, Files, rewrite
+from smarthole_actors.vault.notes import text_of
 
 ROOT = f"{OWN_FOLDER}/memory"
 

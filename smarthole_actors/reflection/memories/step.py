@@ -12,11 +12,11 @@ from smarthole_actors.reflection.memories.memory import Candidate, Memory
 from smarthole_actors.reflection.memories.mining import Sources, mine
 from smarthole_actors.reflection.memories.recall import users_in
 from smarthole_actors.reflection.memories.scopes import Scope
-from smarthole_actors.reflection.notes import Shelf
-from smarthole_actors.reflection.staging import all_or_nothing
 from smarthole_actors.reflection.steps import Report, Step
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import Files
+from smarthole_actors.vault.notes import Shelf
+from smarthole_actors.vault.staging import all_or_nothing
 
 MEMORIES = "memories"
 

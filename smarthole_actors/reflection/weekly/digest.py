@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from markdown_it import MarkdownIt
 
-from smarthole_actors.reflection.weekly.markup import gist, plain
+from smarthole_actors.reflection.weekly.markup import gist
 from smarthole_actors.reflection.weekly.survey import DecisionNote, NoteReader
-from smarthole_actors.vault.front_matter import Note
+from smarthole_actors.vault.markdown import plain
+from smarthole_actors.vault.notes import Note
 
 _BLOCKS = MarkdownIt().enable("table").disable("inline")
 

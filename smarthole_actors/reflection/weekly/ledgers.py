@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from datetime import date, timedelta
 
-from smarthole_actors.reflection.weekly.markup import gist, lines_of, linked_paths, plain
+from smarthole_actors.reflection.weekly.markup import gist, linked_paths
 from smarthole_actors.reflection.weekly.period import Period, read_day
 from smarthole_actors.reflection.weekly.report import Checkbox
-from smarthole_actors.vault.encoding import TextFormat, line_end
+from smarthole_actors.text import decode, encode, line_end, lines_with_ends
 from smarthole_actors.vault.files import Files, rewrite
+from smarthole_actors.vault.markdown import plain
 
 DECISIONS = "knowledge/self/decisions.md"
 OBSERVATIONS = "knowledge/self/observations.md"
@@ -66,7 +67,7 @@ def add_observations(
 def unlisted(files: Files, candidates: Sequence[Checkbox]) -> list[Checkbox]:
     """The candidates whose text is not among the observations."""
     content = files.read(OBSERVATIONS) or b""
-    blocks = _blocks(TextFormat.of(content).decode(content))
+    blocks = _blocks(decode(content))
     texts = {text for text, _ in _observations(blocks)}
     return [each for each in candidates if each.gist not in texts]
 
@@ -74,7 +75,7 @@ def unlisted(files: Files, candidates: Sequence[Checkbox]) -> list[Checkbox]:
 def _blocks(text: str) -> list[str]:
     """Each line, joined with the indented ones below it."""
     blocks: list[list[str]] = []
-    for line in lines_of(text):
+    for line in lines_with_ends(text):
         if blocks and line[0].isspace() and line.strip():
             blocks[-1].append(line)
         else:
@@ -103,8 +104,7 @@ def _change(
     """`edit` gets the file's blocks, and returns those to keep and the lines to add."""
 
     def change(content: bytes | None) -> bytes | None:
-        saved_as = TextFormat.of(content or b"")
-        before = saved_as.decode(content or b"")
+        before = decode(content)
         kept, added = edit(_blocks(before))
         text, end = "".join(kept), line_end(before)
         if added:
@@ -113,6 +113,6 @@ def _change(
             text += "" if text.endswith(("\n", "\r")) else end
             text += "" if not kept[-1].strip() or _ENTRY.match(kept[-1]) else end
             text += "".join(line + end for line in added)
-        return None if text == before else saved_as.encode(text)
+        return None if text == before else encode(text, like=content)
 
     rewrite(files, path, change)

@@ -16,7 +16,6 @@ from smarthole_actors.llm.protocol import ModelFactory
 from smarthole_actors.llm.providers import model_factory
 from smarthole_actors.reflection.weekly import writes
 from smarthole_actors.reflection.weekly.digest import digest
-from smarthole_actors.reflection.weekly.markup import plain
 from smarthole_actors.reflection.weekly.model_calls import (
     EXTRACTION_TOKENS,
     BatchResult,
@@ -41,6 +40,7 @@ from smarthole_actors.reflection.weekly.themes import Theme, extract_stances, gr
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import counted
 from smarthole_actors.vault.files import Folder
+from smarthole_actors.vault.markdown import plain
 from smarthole_actors.vault.writer import VaultWriter
 
 _STEPS_AT_A_TIME = 50

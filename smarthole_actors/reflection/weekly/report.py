@@ -12,17 +12,17 @@ from typing import Any, NamedTuple
 from smarthole_actors.errors import InvalidInput, StorageError
 from smarthole_actors.reflection.weekly import markup
 from smarthole_actors.reflection.weekly.digest import DigestEntry
-from smarthole_actors.reflection.weekly.markup import gist, lines_of, linked_paths, plain, spaced
+from smarthole_actors.reflection.weekly.markup import gist, linked_paths, spaced
 from smarthole_actors.reflection.weekly.model_calls import BatchResult
 from smarthole_actors.reflection.weekly.observations import MAX_CANDIDATES, Observation
 from smarthole_actors.reflection.weekly.period import Period, stamp
 from smarthole_actors.reflection.weekly.results import Contradiction, Warnings
 from smarthole_actors.reflection.weekly.survey import StaleWorkspace
 from smarthole_actors.reflection.weekly.themes import Theme
-from smarthole_actors.text import counted
-from smarthole_actors.vault.encoding import TextFormat
+from smarthole_actors.text import counted, decode, encode, lines_with_ends
 from smarthole_actors.vault.files import Files
-from smarthole_actors.vault.front_matter import BrokenFrontMatter, Document
+from smarthole_actors.vault.markdown import plain
+from smarthole_actors.vault.notes import BrokenFrontMatter, Document
 
 THEMES = "Cross-WS Themes"
 CONTRADICTIONS = "Contradictions"
@@ -65,8 +65,8 @@ class Checkbox(NamedTuple):
 
 class ReportFile:
     def __init__(self, content: bytes) -> None:
-        self._saved_as = TextFormat.of(content)
-        self._typed = lines_of(self._saved_as.decode(content))
+        self._original = content
+        self._typed = lines_with_ends(decode(content))
         self._lines = list(map(spaced, self._typed))
 
     @property
@@ -107,7 +107,7 @@ class ReportFile:
         lines = self._typed.copy()
         for candidate in candidates:
             lines[candidate.line] = lines[candidate.line].replace("x", "X", 1)
-        return self._saved_as.encode("".join(lines))
+        return encode("".join(lines), like=self._original)
 
     def _section(self, name: str) -> dict[int, str]:
         lines, is_inside = {}, False
@@ -272,7 +272,7 @@ def render_report(
         return _document(old, fields, body)
     except BrokenFrontMatter as error:
         warn(f"The front matter of {period.path} was written anew. {error}")
-        if created := _CREATED.search(TextFormat.of(old).decode(old)):
+        if created := _CREATED.search(decode(old)):
             fields["created"] = created[1]
         return _document(None, fields, body)
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from smarthole_actors.reflection.weekly.period import Period, read_day, stamp
 from smarthole_actors.reflection.weekly.results import Warnings
-from smarthole_actors.vault.encoding import TextFormat, line_end
+from smarthole_actors.text import decode, encode, line_end
 from smarthole_actors.vault.files import Files, rewrite
 
 STATE = ".claude/state/retrospective.json"
@@ -26,7 +26,7 @@ class State:
     @classmethod
     def parse(cls, content: bytes | None) -> Self | None:
         """`None` if the file is no JSON object."""
-        text = TextFormat.of(content or b"").decode(content or b"")
+        text = decode(content)
         try:
             fields = json.loads(text.strip() or "{}")
         except (ValueError, RecursionError):
@@ -104,11 +104,10 @@ def change_state(files: Files, warn: Warnings, edit: Callable[[State], object]) 
         edit(state)
         if json.dumps(state.fields) == before:
             return None
-        saved_as = TextFormat.of(content or b"")
         text = json.dumps(state.fields, indent=2, ensure_ascii=False) + "\n"
         # A lone surrogate goes back into the escape that it came from.
         text = text.encode(errors="backslashreplace").decode()
-        return saved_as.encode(text.replace("\n", line_end(saved_as.decode(content or b""))))
+        return encode(text.replace("\n", line_end(decode(content))), like=content)
 
     rewrite(files, STATE, change)
 

@@ -14,10 +14,9 @@ from smarthole_actors.errors import InvalidInput, StorageError
 from smarthole_actors.reflection.weekly.markup import spaced
 from smarthole_actors.reflection.weekly.period import Period, read_day
 from smarthole_actors.reflection.weekly.results import Warnings
-from smarthole_actors.text import well_formed
-from smarthole_actors.vault.encoding import TextFormat
+from smarthole_actors.text import decode, well_formed
 from smarthole_actors.vault.files import Folder
-from smarthole_actors.vault.front_matter import BrokenFrontMatter, Note, read_note
+from smarthole_actors.vault.notes import BrokenFrontMatter, Note, read_note
 
 NOTE_BYTES = 1024 * 1024
 
@@ -85,7 +84,7 @@ class NoteReader:
         return None
 
     def _text(self, path: str, content: bytes) -> str:
-        text = TextFormat.of(content).decode(content)
+        text = decode(content)
         mended = well_formed(text)
         if len(content) == NOTE_BYTES:
             self.warn(f"Only the first {NOTE_BYTES:,} bytes of {path} were read.")

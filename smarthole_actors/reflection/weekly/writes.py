@@ -4,13 +4,13 @@ from datetime import datetime
 
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.reflection.weekly import ledgers
-from smarthole_actors.reflection.weekly.markup import link, plain
+from smarthole_actors.reflection.weekly.markup import link
 from smarthole_actors.reflection.weekly.period import Period
 from smarthole_actors.reflection.weekly.report import ReportContents, ReportFile, render_report
 from smarthole_actors.reflection.weekly.results import Warnings
 from smarthole_actors.reflection.weekly.state import STATE, State, as_count, change_state
-from smarthole_actors.vault.files import STATE_FOLDER, Files, Folder, rewrite
-from smarthole_actors.vault.versions import keep_version
+from smarthole_actors.vault.files import STATE_FOLDER, Files, Folder, keep_version, rewrite
+from smarthole_actors.vault.markdown import plain
 
 
 def save_review(

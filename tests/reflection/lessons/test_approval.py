@@ -5,7 +5,7 @@ import pytest
 from smarthole_actors import InvalidInput, Settings
 from smarthole_actors.reflection.lessons.approval import approve, list_lessons, reject
 from smarthole_actors.reflection.lessons.destinations import promoted_rules
-from smarthole_actors.vault.front_matter import read_note
+from smarthole_actors.vault.notes import read_note
 from tests.reflection.learning_kit import conversation, did, failed, lesson, lessons, worked
 
 REFERENCE = "housekeep/reference/lessons.md"

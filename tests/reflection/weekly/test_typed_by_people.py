@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from smarthole_actors.reflection.weekly import latest_contradictions, markup
+from smarthole_actors.vault.markdown import plain
 from tests.reflection.weekly.vaults import (
     DECISIONS,
     HEADINGS,
@@ -95,7 +96,7 @@ PIECES = [*"\\`*_[]()<>|#-+=~!&$%:;. \n", "a", "1", "é", "<!--", "-->", "&lt;",
 @given(st.lists(st.sampled_from(PIECES), max_size=8).map("".join).filter(str.strip))
 def test_any_text_reads_as_it_was_typed(words):
     expected = " ".join(words.split())
-    assert markup.plain(markup.text(words)) == expected
+    assert plain(markup.text(words)) == expected
     for line, tag in ((markup.paragraph(words), "p"), (f"### {markup.title(words)}", "h3")):
         opening, inline, _ = MARKDOWN.parse(line)
         assert (opening.tag, [child.content for child in inline.children]) == (tag, [expected])

@@ -1,4 +1,4 @@
-"""The YAML between two `---` lines at the top of a note.
+"""Reads and changes notes: their lines, and the YAML front matter between two `---` lines on top.
 
 `read_note` is for reading many notes. `Document` is for changing one, and keeps the order, comments
 and quotes of its fields, its BOM and its line ends. Each call makes its own YAML object, since one
@@ -7,19 +7,22 @@ cannot be shared between threads.
 
 import functools
 import io
+import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
-from smarthole_actors.errors import InvalidInput
-from smarthole_actors.text import one_line
-from smarthole_actors.vault.encoding import TextFormat, line_end
+from smarthole_actors.errors import InvalidInput, StorageError
+from smarthole_actors.text import decode, encode, line_end, one_line
+from smarthole_actors.vault.files import Files, rewrite
 
 if TYPE_CHECKING:
     from ruamel.yaml import YAML
 
+T = TypeVar("T")
 Value: TypeAlias = "str | list[Value] | dict[str, Value] | None"
 
 MAX_CHARACTERS = 65_536
@@ -60,7 +63,7 @@ class Note(NamedTuple):
 
 def read_note(content: bytes | str) -> Note:
     """A note without front matter has no fields. Raises `BrokenFrontMatter`."""
-    text = TextFormat.of(content).decode(content) if isinstance(content, bytes) else content
+    text = decode(content) if isinstance(content, bytes) else content
     _, header, body = _split(text.removeprefix("\ufeff"))
     return Note(_fields(header), body)
 
@@ -70,8 +73,8 @@ class Document:
 
     def __init__(self, content: bytes | None = None) -> None:
         """`None` starts a new note. Raises `BrokenFrontMatter`."""
-        self._format = TextFormat.of(content or b"")
-        text = self._format.decode(content or b"")
+        self._original = content
+        text = decode(content)
         self._line_end = line_end(text)
         self._lead, self._header, self.body = _split(text)
         self._fields = _fields(self._header)
@@ -89,7 +92,85 @@ class Document:
     def render(self) -> bytes:
         header = _edited(self._header or "", self._changes) if self._changes else self._header
         text = self.body if header is None else f"{self._lead}---\n{header}---\n{self.body}"
-        return self._format.encode(text.replace("\n", self._line_end))
+        return encode(text.replace("\n", self._line_end), like=self._original)
+
+
+class Shelf(NamedTuple, Generic[T]):
+    """The notes of one folder, and by path what is wrong with each of the others."""
+
+    items: list[T]
+    damaged: dict[str, str]
+
+    def warnings(self) -> list[str]:
+        return [
+            f"{path} is damaged, and was left alone. {why}" for path, why in self.damaged.items()
+        ]
+
+
+def read_shelf(
+    files: Files, folder: str, parse: Callable[[str, Note], T], *, but: str = ""
+) -> Shelf[T]:
+    """`parse` gets each note's path and content, and raises `InvalidInput` for a damaged one."""
+    shelf: Shelf[T] = Shelf([], {})
+    for name in files.names(folder):
+        if (
+            name.lower().endswith(".md")
+            and not name.startswith(".")
+            and name.lower() != but.lower()
+        ):
+            path = posixpath.join(folder, name)
+            try:
+                if (content := files.read(path)) is not None:
+                    shelf.items.append(parse(path, read_note(content)))
+            except (InvalidInput, StorageError) as error:
+                shelf.damaged[path] = str(error)
+    return shelf
+
+
+def edit_note(files: Files, path: str, edit: Callable[[Document], None]) -> None:
+    def change(content: bytes | None) -> bytes:
+        document = Document(content)
+        edit(document)
+        return document.render()
+
+    rewrite(files, path, change)
+
+
+def edit_lines(files: Files, path: str, edit: Callable[[list[str]], list[str]]) -> None:
+    """Change a text file by its lines, and keep its encoding and line ends."""
+
+    def change(content: bytes | None) -> bytes | None:
+        before = lines_of(content)
+        after = edit(list(before))
+        end = line_end(decode(content))
+        return (
+            None if after == before else encode("".join(each + end for each in after), like=content)
+        )
+
+    rewrite(files, path, change)
+
+
+def text_of(content: bytes | None) -> str:
+    text = decode(content)
+    return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+
+
+def lines_of(content: bytes | None) -> list[str]:
+    text = text_of(content)
+    return text.removesuffix("\n").split("\n") if text else []
+
+
+def stem_of(path: str) -> str:
+    return posixpath.splitext(posixpath.basename(path))[0]
+
+
+def time_of(text: str) -> datetime | None:
+    """An ISO date or time. One without a zone is in UTC."""
+    try:
+        moment = datetime.fromisoformat(text.strip())
+    except ValueError:
+        return None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
 def _split(text: str) -> tuple[str, str | None, str]:

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from smarthole_actors.vault import front_matter
-from smarthole_actors.vault.front_matter import BrokenFrontMatter, Document, read_note
+from smarthole_actors.vault import notes as front_matter
+from smarthole_actors.vault.notes import BrokenFrontMatter, Document, read_note
 
 NOTE = """\
 ---
@@ -135,7 +135,7 @@ def test_threads_do_not_disturb_each_other():
 
 def test_a_plain_note_loads_no_yaml_library():
     program = (
-        "import sys; from smarthole_actors.vault.front_matter import read_note; "
+        "import sys; from smarthole_actors.vault.notes import read_note; "
         r"assert read_note('---\na: [b]\nc:\n- d\n---\n').fields == {'a': ['b'], 'c': ['d']}; "
         "assert 'ruamel.yaml' not in sys.modules"
     )

@@ -7,8 +7,8 @@ from pathlib import PurePosixPath
 from typing import TypeVar
 
 from smarthole_actors.errors import StorageError
-from smarthole_actors.reflection.notes import text_of
 from smarthole_actors.vault.files import REWRITE_ATTEMPTS, Files
+from smarthole_actors.vault.notes import text_of
 
 T = TypeVar("T")
 

@@ -1,8 +1,8 @@
 import pytest
 
 from smarthole_actors import StorageError
-from smarthole_actors.reflection.staging import all_or_nothing
 from smarthole_actors.vault.files import Folder, MemoryFiles, rewrite
+from smarthole_actors.vault.staging import all_or_nothing
 
 
 def add_to_both(files):
