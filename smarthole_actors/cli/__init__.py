@@ -1,8 +1,8 @@
-"""The `smarthole-actors` command."""
+"""The `smarthole-actors` command, with one file for each command or family of commands."""
 
 
 def main() -> None:
-    # Imported here, so that reading recordings does not load typer and rich.
-    from smarthole_actors.cli.app import app
+    # Imported here, so that the process in which `bench` measures memory does not load typer.
+    from smarthole_actors.cli.app import run
 
-    app(prog_name="smarthole-actors")
+    run()

@@ -3,14 +3,19 @@
 import json
 import tempfile
 from dataclasses import asdict
+from enum import StrEnum
 from pathlib import Path
+from typing import Annotated
 
 import anyio.to_process
+import typer
 
+from smarthole_actors.cli.command import ExitStatus, command, until_terminated
 from smarthole_actors.cli.display import complain, say, write
 from smarthole_actors.cli.load import Load, Measurement, measure
-from smarthole_actors.cli.running import until_terminated
-from smarthole_actors.cli.status import Status
+from smarthole_actors.cli.options import (
+    JsonOption,
+)
 from smarthole_actors.errors import InvalidInput, InvalidSettings
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import counted
@@ -18,7 +23,13 @@ from smarthole_actors.text import counted
 _NOTICEABLE_MS = 100
 
 
-def seconds_in(flag: str, text: str) -> float:
+class LoopName(StrEnum):
+    ASYNCIO = "asyncio"
+    TRIO = "trio"
+    UVLOOP = "uvloop"
+
+
+def _seconds_in(flag: str, text: str) -> float:
     try:
         return Settings(shutdown_grace=text).shutdown_grace.total_seconds()
     except InvalidSettings:
@@ -27,22 +38,45 @@ def seconds_in(flag: str, text: str) -> float:
         ) from None
 
 
-async def bench(load: Load, disk: Path | None, as_json: bool) -> Status:
-    if disk is not None and not await anyio.Path(disk).is_dir():
-        raise InvalidInput(f"There is no folder {disk}. Check --vault.")
+@command()
+async def bench(
+    conversations: Annotated[
+        int, typer.Option(min=1, max=1_000_000, metavar="N", help="How many are open at once.")
+    ] = 1_000,
+    turns: Annotated[
+        int, typer.Option(min=1, max=1_000_000, metavar="N", help="Turns in each.")
+    ] = 5,
+    think_time: Annotated[
+        str, typer.Option(metavar="TIME", help="A user's mean pause between turns.")
+    ] = "2s",
+    model_latency: Annotated[
+        str, typer.Option(metavar="TIME", help="How long the simulated model takes.")
+    ] = "200ms",
+    durable: Annotated[bool, typer.Option(help="Keep every turn on disk.")] = True,
+    loop: Annotated[LoopName, typer.Option(case_sensitive=False)] = LoopName.ASYNCIO,
+    vault: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Measure this folder's disk. Nothing is left in it."),
+    ] = None,
+    as_json: JsonOption = False,
+) -> ExitStatus:
+    times = _seconds_in("--think-time", think_time), _seconds_in("--model-latency", model_latency)
+    load = Load(conversations, turns, *times, durable, loop.value)
+    if vault is not None and not await anyio.Path(vault).is_dir():
+        raise InvalidInput(f"There is no folder {vault}. Check --vault.")
     least = load.turns * (load.think_time + load.model_latency) + 2 * load.think_time + 1
     if not as_json:
         complain(f"This takes {least:,.0f} s or more.", "dim")
-    with until_terminated(), tempfile.TemporaryDirectory(prefix=".bench-", dir=disk) as scratch:
+    with until_terminated(), tempfile.TemporaryDirectory(prefix=".bench-", dir=vault) as scratch:
         # In a process of its own, for its choice of loop and a true figure for memory.
-        vault = scratch if load.durable else None
-        result = await anyio.to_process.run_sync(measure, load, vault, cancellable=True)
+        folder = scratch if load.durable else None
+        result = await anyio.to_process.run_sync(measure, load, folder, cancellable=True)
         if as_json:
             write(json.dumps(asdict(result), indent=2) + "\n")
         else:
             _show(result)
-        return Status.DONE
-    return Status.TERMINATED
+        return ExitStatus.DONE
+    return ExitStatus.TERMINATED
 
 
 def _show(result: Measurement) -> None:

@@ -1,30 +1,97 @@
-"""`chat`: the built-in agent in a terminal."""
+"""`chat`: the built-in agent, or a cluster's responder, in a terminal."""
 
+import asyncio
 import functools
 import signal
 from abc import ABC, abstractmethod
 from contextlib import nullcontext
+from typing import Annotated
+
+import anyio
+import typer
+from anyio.abc import TaskStatus
 
 from smarthole_actors.actors.supervisor import open_nursery
+from smarthole_actors.agent.assistant import assistant
 from smarthole_actors.blueprint import Blueprint
-from smarthole_actors.cli.assistant import assistant
-from smarthole_actors.cli.chat_screen import Screen
-from smarthole_actors.cli.display import complain, say
-from smarthole_actors.cli.keyboard import at_terminal, line_reader
-from smarthole_actors.cli.running import on_signal, until_terminated
-from smarthole_actors.cli.status import Status
-from smarthole_actors.cluster import Cluster
-from smarthole_actors.errors import InvalidInput, InvalidSettings
+from smarthole_actors.cli.command import (
+    ExitStatus,
+    command,
+    on_signal,
+    until_terminated,
+)
+from smarthole_actors.cli.display import (
+    complain,
+    out,
+    plain,
+    say,
+    show_retrospection,
+    tool_line,
+    write,
+)
+from smarthole_actors.cli.options import (
+    BaseUrlOption,
+    ClusterOption,
+    IdleTimeoutOption,
+    ModelOption,
+    RetrospectionOption,
+    VaultOption,
+    leave_to_workers,
+    load_settings,
+)
+from smarthole_actors.cli.prompts import at_terminal, line_reader
+from smarthole_actors.cluster import Cluster, connect
+from smarthole_actors.errors import InvalidInput, InvalidSettings, ViewLagged
+from smarthole_actors.events import (
+    Delta,
+    Ended,
+    Event,
+    Outcome,
+    Reply,
+    Retrospection,
+    ToolUsed,
+    TurnFailure,
+)
+from smarthole_actors.reflection.retrospection import RETROSPECTION
 from smarthole_actors.runtime import Runtime, assemble
 from smarthole_actors.settings import Settings
 from smarthole_actors.storage import open_storage
 
-KEY = "chat"
-KEYS_TO_PRESS = "/end ends the conversation, Ctrl-C stops a reply, and /quit or Ctrl-D leaves."
-WAITING = "Waiting for the retrospection. Ctrl-C leaves now."
+_KEY = "chat"
+_KEYS_TO_PRESS = "/end ends the conversation, Ctrl-C stops a reply, and /quit or Ctrl-D leaves."
+_WAITING = "Waiting for the retrospection. Ctrl-C leaves now."
+_POLL_SECONDS = 0.2
+_ENDINGS = {"explicit": "The conversation ended.", "idle": "The conversation went idle and ended."}
 
 
-async def chat(settings: Settings) -> Status:
+@command(log_jobs=True)
+async def chat(
+    vault: VaultOption = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    retrospection: RetrospectionOption = None,
+    idle_timeout: IdleTimeoutOption = None,
+    cluster: ClusterOption = None,
+    key: Annotated[
+        str | None, typer.Option(metavar="NAME", help="With --cluster, the chat to join.")
+    ] = None,
+) -> ExitStatus:
+    flags: dict[str, object] = {
+        "vault": vault,
+        "model": model,
+        "base_url": base_url,
+        "enable_conversation_retrospection": retrospection,
+        "idle_timeout": idle_timeout,
+    }
+    if cluster is not None:
+        leave_to_workers(flags)
+        return await _chat_with_cluster(cluster, _KEY if key is None else key)
+    if key is not None:
+        raise InvalidInput("--key needs --cluster.")
+    return await _chat_here(load_settings(None, **flags))
+
+
+async def _chat_here(settings: Settings) -> ExitStatus:
     if settings.model == "offline":
         raise InvalidSettings(
             "chat needs a model. Pass --model anthropic:NAME, or --model openai:NAME with "
@@ -32,24 +99,118 @@ async def chat(settings: Settings) -> Status:
         )
     storage = functools.partial(open_storage, owner="chat")
     blueprint = Blueprint(settings.replace(on_busy="queue"), assistant(settings), storage=storage)
-    # The screen outlives the runtime, to show what finishes while that drains.
+    # The printer outlives the runtime, to show what finishes while that drains.
     async with open_nursery() as tasks, assemble(blueprint) as runtime:
-        screen = Screen(runtime, KEY)
-        left_unanswered = await tasks.start(screen.follow)
+        printer = _EventPrinter(runtime, _KEY)
+        left_unanswered = await tasks.start(printer.follow)
         with until_terminated() as scope:
-            all_went_well = await _Chat(runtime, KEY, screen).run(left_unanswered)
+            all_went_well = await _LocalChat(runtime, _KEY, printer).run(left_unanswered)
     if scope.cancelled_caught:
-        return Status.TERMINATED
-    return Status.DONE if all_went_well or at_terminal() else Status.FAILED
+        return ExitStatus.TERMINATED
+    return ExitStatus.DONE if all_went_well or at_terminal() else ExitStatus.FAILED
 
 
-class Prompt(ABC):
+async def _chat_with_cluster(url: str, key: str) -> ExitStatus:
+    async with open_nursery() as tasks, connect(url) as cluster:
+        printer = _EventPrinter(cluster, key)
+        await tasks.start(printer.follow)
+        with until_terminated() as scope:
+            all_answered = await _ClusterChat(cluster, key, printer).run()
+    if scope.cancelled_caught:
+        return ExitStatus.TERMINATED
+    return ExitStatus.DONE if all_answered or at_terminal() else ExitStatus.FAILED
+
+
+class _EventPrinter:
+    """Prints a chat's events. A retrospection waits until no reply is half written."""
+
+    def __init__(self, runtime: Runtime | Cluster, key: str) -> None:
+        self._runtime = runtime
+        self._key = key
+        self._outcomes: asyncio.Queue[Outcome] = asyncio.Queue()
+        self._held: list[Retrospection] = []
+        self._mid_reply = self._streamed = False
+        self.cursor = ""
+
+    async def next_outcome(self) -> Outcome:
+        """Wait until one more turn has been shown to its end."""
+        return await self._outcomes.get()
+
+    async def follow(self, *, task_status: TaskStatus[int]) -> None:
+        """Runs until the runtime closes. It starts with the number of turns already under way."""
+        cursor = None
+        while True:
+            try:
+                async with self._runtime.view(self._key, after=cursor) as view:
+                    if cursor is None:
+                        task_status.started(self._under_way())
+                    self.cursor = view.cursor
+                    async for event in view:
+                        self._show(event)
+                        self.cursor = event.cursor
+                return
+            except ViewLagged as lagged:
+                cursor = lagged.cursor
+            finally:
+                self._end_line()
+
+    def _under_way(self) -> int:
+        if isinstance(self._runtime, Cluster):
+            return 0
+        now = self._runtime.statistics()
+        return now.queued_mail + now.running_turns
+
+    def _show(self, event: Event) -> None:
+        self._streamed |= isinstance(event, Delta | ToolUsed)
+        match event:
+            case Delta() if self._mid_reply:
+                write(event.text)
+            case Delta() if event.text.strip():
+                out.print(plain("assistant: ", "bold green"), end="")
+                write(event.text.lstrip())
+                self._mid_reply = True
+            case ToolUsed():
+                self._end_line()
+                say(tool_line(event.call), "dim")
+            case Reply() | TurnFailure():
+                self._end_turn(event)
+            case Ended():
+                say(_ENDINGS[event.reason], "yellow")
+            case Retrospection():
+                self._held.append(event)
+        while self._held and not self._mid_reply:
+            held = self._held.pop(0)
+            show_retrospection(held.title, held.text)
+
+    def _end_turn(self, outcome: Outcome) -> None:
+        if not self._streamed:  # A cluster sends a turn only as a whole.
+            where = outcome.key, outcome.conversation_id, outcome.at
+            for call in outcome.tool_calls:
+                self._show(ToolUsed(*where, call))
+            self._show(Delta(*where, outcome.text))
+        self._streamed = False
+        self._end_line()
+        if isinstance(outcome, TurnFailure):
+            complain(outcome.error)
+        elif outcome.status != "complete":
+            say("Stopped.", "dim")
+        elif not (outcome.text.strip() or outcome.tool_calls):
+            say("The model said nothing.", "dim")
+        self._outcomes.put_nowait(outcome)
+
+    def _end_line(self) -> None:
+        if self._mid_reply:
+            write("\n")
+            self._mid_reply = False
+
+
+class _TerminalChat(ABC):
     """Reads lines until the user leaves, and waits for the reply to each."""
 
-    def __init__(self, chats: Runtime | Cluster, key: str, screen: Screen) -> None:
+    def __init__(self, chats: Runtime | Cluster, key: str, printer: _EventPrinter) -> None:
         self._chats = chats
         self._key = key
-        self._screen = screen
+        self._printer = printer
         self._failures = 0
 
     @abstractmethod
@@ -83,13 +244,13 @@ class Prompt(ABC):
             stop_reply = functools.partial(tasks.start_soon, self._chats.cancel, self._key)
             # In a pipeline, Ctrl-C means the whole command.
             with on_signal(signal.SIGINT, stop_reply) if at_terminal() else nullcontext():
-                outcome = await self._screen.next_outcome()
+                outcome = await self._printer.next_outcome()
                 while message_id not in (None, *outcome.message_ids):
-                    outcome = await self._screen.next_outcome()
+                    outcome = await self._printer.next_outcome()
         self._failures += outcome.type == "turn_failed"
 
 
-class _Chat(Prompt):
+class _LocalChat(_TerminalChat):
     _chats: Runtime
 
     async def run(self, left_unanswered: int) -> bool:
@@ -105,7 +266,7 @@ class _Chat(Prompt):
         await self._converse()
         now, reviewing = runtime.statistics(), runtime.settings.enable_conversation_retrospection
         if at_terminal() and reviewing and now.owed_jobs + now.running_jobs:
-            say(WAITING, "dim")
+            say(_WAITING, "dim")
         await runtime.wait_settled()
         return not self._failures and runtime.statistics().failed_jobs <= failed_before
 
@@ -115,10 +276,37 @@ class _Chat(Prompt):
     def _greet(self) -> None:
         settings = self._chats.settings
         say(f"Chatting with {settings.model}.", "bold")
-        say(KEYS_TO_PRESS, "dim")
+        say(_KEYS_TO_PRESS, "dim")
         if not settings.enable_conversation_retrospection:
             say("Retrospection is off. Turn it on with --retrospection.", "dim")
         if settings.vault is None:
             say("Nothing is saved. Name a folder with --vault to keep it.", "dim")
         if self._chats.statistics().open_conversations:
             say("The last chat left its conversation open.", "dim")
+
+
+class _ClusterChat(_TerminalChat):
+    _chats: Cluster
+
+    async def run(self) -> bool:
+        if at_terminal():
+            say(f"Chatting with a cluster, as {self._key}.", "bold")
+            say(_KEYS_TO_PRESS, "dim")
+            if await self._is_open():
+                say("A conversation is open already.", "dim")
+        await self._converse()
+        if at_terminal() and await self._awaits_review():
+            say(_WAITING, "dim")
+        while await self._awaits_review():  # noqa: ASYNC110 (one that fails sends no event)
+            await anyio.sleep(_POLL_SECONDS)
+        last = (await self._chats._standing(self._key)).read_to
+        while int(self._printer.cursor) < last:  # noqa: ASYNC110
+            await anyio.sleep(_POLL_SECONDS / 10)
+        return not self._failures
+
+    async def _is_open(self) -> bool:
+        return (await self._chats._standing(self._key)).is_open
+
+    async def _awaits_review(self) -> bool:
+        owed = (await self._chats._standing(self._key)).owed
+        return any(name.startswith(f"{RETROSPECTION} ") for name in owed)

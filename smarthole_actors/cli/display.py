@@ -13,13 +13,14 @@ from pydantic_core import to_jsonable_python
 from rich.console import Console
 from rich.markdown import Markdown
 from rich.panel import Panel
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
-from smarthole_actors.cli.status import Status
 from smarthole_actors.errors import describe
 from smarthole_actors.records import ToolCall
 from smarthole_actors.text import one_line, well_formed
 
+_KILLED_BY_SIGPIPE = 141
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 # With HTML on, as in rich's own parser, a quoted <tag> would not be shown.
 _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"])
@@ -28,7 +29,7 @@ _MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable(["table", "striketh
 class _Console(Console):
     def on_broken_pipe(self) -> NoReturn:
         # As SIGPIPE would, and the journal is built for it. SystemExit would tear down the loop.
-        os._exit(Status.OUTPUT_CLOSED)
+        os._exit(_KILLED_BY_SIGPIPE)
 
 
 out = _Console(highlight=False, markup=False, emoji=False)
@@ -87,6 +88,13 @@ def print_rows(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 def print_json(records: Sequence[object]) -> None:
     """In ASCII, so that no locale can spoil it."""
     write(json.dumps(to_jsonable_python(records), indent=2) + "\n")
+
+
+def progress_bar() -> Progress:
+    """It is drawn only at a terminal, and leaves nothing behind."""
+    label = TextColumn("{task.description}")
+    columns = (label, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    return Progress(*columns, console=err, transient=True, disable=not err.is_terminal)
 
 
 def local_time(when: datetime) -> str:

@@ -1,7 +1,11 @@
 """`history`: lists conversations, or shows one."""
 
 import sys
+from typing import Annotated
 
+import typer
+
+from smarthole_actors.cli.command import ExitStatus, command
 from smarthole_actors.cli.display import (
     complain,
     local_time,
@@ -13,21 +17,35 @@ from smarthole_actors.cli.display import (
     show_retrospection,
     tool_line,
 )
-from smarthole_actors.cli.status import Status
-from smarthole_actors.cli.visiting import visit
+from smarthole_actors.cli.options import (
+    JsonOption,
+    VaultOption,
+    load_settings,
+)
+from smarthole_actors.cli.vault_access import open_journal
 from smarthole_actors.conversation.inputs import checked_name
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.records import Conversation
-from smarthole_actors.settings import Settings
 from smarthole_actors.text import counted, one_line
 
 _STATES = {None: "open", "idle": "idled", "explicit": "ended"}
 
 
-async def history(settings: Settings, which: str | None, limit: int, as_json: bool) -> Status:
+@command()
+async def history(
+    which: Annotated[
+        str | None, typer.Argument(metavar="KEY_OR_ID", help="A key to list, or an id to show.")
+    ] = None,
+    vault: VaultOption = None,
+    limit: Annotated[
+        int, typer.Option(min=1, metavar="N", help="How many of the latest to list.")
+    ] = 100,
+    as_json: JsonOption = False,
+) -> ExitStatus:
+    settings = load_settings(vault=vault)
     if which is not None:
         checked_name("key or id", which)
-    with visit(settings) as store:
+    with open_journal(settings) as store:
         one = store.conversation(which) if which else None
         ids = [] if one else store.newest_conversation_ids(which, min(limit + 1, sys.maxsize))
         found = [each for id_ in ids[:limit][::-1] if (each := store.conversation(id_))]
@@ -48,7 +66,7 @@ async def history(settings: Settings, which: str | None, limit: int, as_json: bo
         print_rows(("Id", "Key", "Started", "State", "Messages", "Title"), map(_row, found))
     if len(ids) > limit:
         complain(f"These are the latest {limit:,}. Raise --limit for more.", "dim")
-    return Status.DONE
+    return ExitStatus.DONE
 
 
 def _row(conversation: Conversation) -> tuple[object, ...]:

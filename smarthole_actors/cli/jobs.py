@@ -3,13 +3,22 @@
 import itertools
 from collections import Counter
 from collections.abc import Sequence
+from typing import Annotated
+
+import typer
 
 from smarthole_actors.blueprint import Blueprint
-from smarthole_actors.cli.config import required_vault
+from smarthole_actors.cli.command import ExitStatus, command, run_command, until_terminated
 from smarthole_actors.cli.display import complain, out, print_json, print_rows, say
-from smarthole_actors.cli.running import until_terminated
-from smarthole_actors.cli.status import Status
-from smarthole_actors.cli.visiting import visit
+from smarthole_actors.cli.options import (
+    BaseUrlOption,
+    JsonOption,
+    ModelOption,
+    VaultOption,
+    load_settings,
+    required_vault,
+)
+from smarthole_actors.cli.vault_access import open_journal
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.journal.state import visit_store
 from smarthole_actors.records import Job
@@ -26,8 +35,20 @@ _ERRORS_SHOWN = 5
 _SWITCHES = {RETROSPECTION: "enable_conversation_retrospection", **SWITCH_OF_KIND}
 
 
-async def list_jobs(settings: Settings, as_json: bool) -> Status:
-    with visit(settings) as store:
+commands = typer.Typer(invoke_without_command=True)
+
+
+@commands.callback()
+def _list_by_default(
+    context: typer.Context, vault: VaultOption = None, as_json: JsonOption = False
+) -> None:
+    context.obj = vault
+    if context.invoked_subcommand is None:
+        run_command(lambda: _list_jobs(load_settings(vault=vault), as_json))
+
+
+async def _list_jobs(settings: Settings, as_json: bool) -> ExitStatus:
+    with open_journal(settings) as store:
         jobs = store.jobs()
     if as_json:
         print_json(jobs)
@@ -41,15 +62,27 @@ async def list_jobs(settings: Settings, as_json: bool) -> Status:
     else:
         rows = [(job.id, job.kind, job.state, job.key, job.error or "") for job in jobs]
         print_rows(("Id", "Kind", "State", "Key", "Last error"), rows)
-    return Status.DONE
+    return ExitStatus.DONE
 
 
-async def retry_jobs(settings: Settings, job_ids: Sequence[int]) -> Status:
-    """Runs what it can here. A job that needs the host's code or model goes back to the host."""
+@commands.command()
+@command()
+async def retry(
+    context: typer.Context,
+    job_ids: Annotated[
+        list[int] | None, typer.Argument(metavar="ID", help="By default, all failed jobs.")
+    ] = None,
+    vault: VaultOption = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+) -> ExitStatus:
+    """Run failed jobs again."""
+    settings = load_settings(vault=vault or context.obj, model=model, base_url=base_url)
+    # A job that needs the host's code or model goes back to the host. The others run here.
     # An entry is for good, so a forgotten --model must not swap a model's review for a count.
     model_is_named = "model" in settings.model_fields_set
-    with visit(settings) as store:
-        jobs = _chosen(store.jobs(), job_ids)
+    with open_journal(settings) as store:
+        jobs = _chosen(store.jobs(), job_ids or ())
         reviews = [job for job in jobs if job.kind in _SWITCHES]
         here = [job for job in reviews if model_is_named or store.draft(job.id)]
         returned = {job.id for job in jobs} - {job.id for job in here}
@@ -61,7 +94,7 @@ async def retry_jobs(settings: Settings, job_ids: Sequence[int]) -> Status:
         say(f"Returned {counted(len(returned), 'job')} to the runtime, live or at its next start.")
     if len(here) < len(reviews):
         say("To run them here and now, name a model with --model ('offline' is one).")
-    return await _run_here(settings, here) if here else Status.DONE
+    return await _run_here(settings, here) if here else ExitStatus.DONE
 
 
 def report_failures(jobs: Sequence[Job]) -> None:
@@ -87,7 +120,7 @@ def _chosen(jobs: list[Job], job_ids: Sequence[int]) -> list[Job]:
     return [failed[job_id] for job_id in sorted(set(job_ids) or failed)]
 
 
-async def _run_here(settings: Settings, jobs: list[Job]) -> Status:
+async def _run_here(settings: Settings, jobs: list[Job]) -> ExitStatus:
     vault = required_vault(settings)
     folder = state_folder(vault, settings)
     kinds = Counter(job.kind for job in jobs)
@@ -101,13 +134,13 @@ async def _run_here(settings: Settings, jobs: list[Job]) -> Status:
             say(f"Retrying {', '.join(itertools.starmap(_counted_jobs, kinds.items()))}.", "dim")
             runtime._jobs.run(jobs)
             await runtime.wait_settled()
-    with visit(settings) as store:
+    with open_journal(settings) as store:
         left = [now for job in jobs if (now := store.job(job.id))]
     for kind in kinds:
         done = kinds[kind] - sum(job.kind == kind for job in left)
         wrote = f"Wrote {counted(done, 'entry', 'entries')} in {vault / PATH}"
         say(wrote if kind == RETROSPECTION else f"Finished {_counted_jobs(kind, done)}.")
     if scope.cancelled_caught:
-        return Status.TERMINATED
+        return ExitStatus.TERMINATED
     report_failures(left)
-    return Status.FAILED if left else Status.DONE
+    return ExitStatus.FAILED if left else ExitStatus.DONE

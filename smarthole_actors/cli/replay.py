@@ -2,109 +2,169 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Annotated
+
+import anyio
+import typer
 
 from smarthole_actors.actors.supervisor import open_nursery
 from smarthole_actors.blueprint import Blueprint
-from smarthole_actors.cli.config import required_vault
-from smarthole_actors.cli.display import complain
-from smarthole_actors.cli.feeding import Feed
-from smarthole_actors.cli.player import Player, for_playback
-from smarthole_actors.cli.recordings import BadRecord, Recording, read_recordings
-from smarthole_actors.cli.replay_report import Tally, show_progress, summarize, summarize_learning
-from smarthole_actors.cli.running import until_terminated
-from smarthole_actors.cli.status import Status
-from smarthole_actors.cli.visiting import visit
+from smarthole_actors.cli.command import ExitStatus, command, until_terminated
+from smarthole_actors.cli.display import complain, progress_bar, say
+from smarthole_actors.cli.jobs import report_failures
+from smarthole_actors.cli.options import (
+    BaseUrlOption,
+    ModelOption,
+    VaultOption,
+    load_settings,
+    required_vault,
+)
+from smarthole_actors.cli.prompts import ThreadedIterator
+from smarthole_actors.cli.vault_access import open_journal
 from smarthole_actors.errors import InvalidInput, TurnFailed
+from smarthole_actors.records import Job
+from smarthole_actors.reflection.lessons.lesson import LESSONS_FOLDER, PROMOTION_AT, read_lessons
+from smarthole_actors.reflection.memories.folder import MemoryFolder
+from smarthole_actors.reflection.memories.scopes import ROOT, Scope
+from smarthole_actors.reflection.signals import SIGNAL_LOG, read_signals
 from smarthole_actors.runtime import Runtime, assemble
 from smarthole_actors.settings import LONGEST_DURATION, Settings
 from smarthole_actors.storage import open_storage
+from smarthole_actors.text import counted
+from smarthole_actors.transcripts import BadRecord, Recording, read_recordings
+from smarthole_actors.transcripts.playback import RecordedResponder, for_playback
 from smarthole_actors.vault.files import Folder
 from smarthole_actors.vault.retrospections import PATH, RetrospectionFile
 
 _AT_ONCE = 64
+_REFRESH_SECONDS = 0.1
 
 
-async def replay(files: Sequence[Path], settings: Settings) -> Status:
-    vault = required_vault(settings)
+@command()
+async def replay(
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="FILE",
+            readable=False,
+            help="OpenAI-style JSON Lines or JSON, or the SmartHole plugin's data.json.",
+        ),
+    ],
+    vault: VaultOption = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    lessons: Annotated[
+        bool | None, typer.Option(help="Also draw lessons, and log struggle signals.")
+    ] = None,
+    memories: Annotated[
+        bool | None, typer.Option(help="Also keep memories of each record's user.")
+    ] = None,
+) -> ExitStatus:
+    settings = load_settings(
+        vault=vault,
+        model=model,
+        base_url=base_url,
+        enable_lessons=lessons,
+        enable_memories=memories,
+    )
+    folder = required_vault(settings)
     if settings.enable_lessons and "enable_struggle_signals" not in settings.model_fields_set:
         settings = settings.replace(enable_struggle_signals=True)
     # A half-played record must never idle out, and the journal must never forget a played one.
     settings = for_playback(settings).replace(
         idle_timeout=LONGEST_DURATION, retention_count=None, retention_age=None
     )
-    player = Player(obey_end_calls=False)
+    responder = RecordedResponder(obey_end_calls=False)
     blueprint = Blueprint(
         settings,
-        player,
+        responder,
         storage=functools.partial(open_storage, owner="replay"),
         new_conversation_id=lambda key: key,
     )
-    entries = RetrospectionFile(Folder(vault))
-    records = Feed(itertools.chain.from_iterable(map(read_recordings, files)))
+    entries = RetrospectionFile(Folder(folder))
+    records = ThreadedIterator(itertools.chain.from_iterable(map(read_recordings, files)))
     async with assemble(blueprint) as runtime:
         # Before the first await, at which the jobs that an earlier run left begin to write.
         written = entries.conversation_ids()
-        run = _Replay(runtime, player, written)
+        run = _Replay(runtime, responder, written)
         with until_terminated() as scope:
             await run.play_all(records)
-    with visit(settings) as store:
+    with open_journal(settings) as store:
         failed = store.jobs("failed")
-    status = summarize(run.tally, entries.conversation_ids() - written, failed, vault / PATH)
-    summarize_learning(settings, Folder(vault), run.tally)
+    status = _summarize(run.counts, entries.conversation_ids() - written, failed, folder / PATH)
+    _summarize_learning(settings, Folder(folder), run.counts)
     if scope.cancelled_caught:
         complain("Stopped. Run the same command again to go on.")
-        return Status.TERMINATED
+        return ExitStatus.TERMINATED
     return status
+
+
+@dataclass
+class _ReplayCounts:
+    """What became of the records so far. The sets hold keys, and `known` were played before."""
+
+    seen: set[str] = field(default_factory=set)
+    played: set[str] = field(default_factory=set)
+    known: set[str] = field(default_factory=set)
+    repeats: int = 0
+    bad: int = 0
+    all_read: bool = False
+    foreign_jobs: int | None = None
+    """Owed jobs that only their host can run. Unknown until earlier runs' work is done."""
+
+    @property
+    def records(self) -> int:
+        return len(self.played) + len(self.known) + self.repeats + self.bad
 
 
 class _Replay:
     """A record's key is also the id of its conversation, and so marks its entry."""
 
-    def __init__(self, runtime: Runtime, player: Player, written: set[str]) -> None:
-        self.tally = Tally()
+    def __init__(self, runtime: Runtime, responder: RecordedResponder, written: set[str]) -> None:
+        self.counts = _ReplayCounts()
         self._runtime = runtime
-        self._player = player
+        self._player = responder
         self._written = written
         self._failed_jobs: dict[str, list[int]] = {}
 
-    async def play_all(self, records: Feed[Recording | BadRecord]) -> None:
+    async def play_all(self, records: ThreadedIterator[Recording | BadRecord]) -> None:
         runtime = self._runtime
         for job in await runtime.jobs():
             if job.state == "failed":
                 self._failed_jobs.setdefault(job.key, []).append(job.id)
         async with open_nursery() as tasks:
-            tasks.start_soon(show_progress, self.tally, runtime)
-            # Mail that an earlier run left would otherwise be answered with this run's cues.
+            tasks.start_soon(_show_progress, self.counts, runtime)
+            # Mail that an earlier run left would otherwise be answered with this run's turns.
             await runtime.wait_settled()
-            self.tally.foreign_jobs = runtime.statistics().owed_jobs
-            async with open_nursery() as players:
+            self.counts.foreign_jobs = runtime.statistics().owed_jobs
+            async with open_nursery() as playing:
                 for _ in range(_AT_ONCE):
-                    players.start_soon(self._play_from, records)
-            self.tally.all_read = True
+                    playing.start_soon(self._play_from, records)
+            self.counts.all_read = True
             await runtime.wait_settled()
             tasks.cancel_scope.cancel()
 
-    async def _play_from(self, records: Feed[Recording | BadRecord]) -> None:
+    async def _play_from(self, records: ThreadedIterator[Recording | BadRecord]) -> None:
         while (record := await records.next()) is not None:
             problem = record.problem if isinstance(record, BadRecord) else await self._play(record)
             if problem is not None:
-                self.tally.bad += 1
+                self.counts.bad += 1
                 complain(f"{record.where}: {problem}")
 
     async def _play(self, recording: Recording) -> str | None:
         """Returns what is wrong with the record, if it is refused."""
-        runtime, tally, key = self._runtime, self.tally, f"replay-{recording.identity}"
-        if key in tally.seen:
-            tally.repeats += 1
+        runtime, counts, key = self._runtime, self.counts, f"replay-{recording.identity}"
+        if key in counts.seen:
+            counts.repeats += 1
             return None
-        tally.seen.add(key)
+        counts.seen.add(key)
         if key in self._failed_jobs:
             await runtime.retry_jobs(self._failed_jobs[key])
         # The file is asked too, since it may have been synced here without the journal.
         elif key in self._written or await self._was_played(key):
-            tally.known.add(key)
+            counts.known.add(key)
             return None
         else:
             try:
@@ -113,7 +173,7 @@ class _Replay:
                 await runtime.forget(key)
                 return str(error)
             await runtime.end(key, title=recording.title)
-        tally.played.add(key)
+        counts.played.add(key)
         return None
 
     async def _was_played(self, key: str) -> bool:
@@ -122,3 +182,80 @@ class _Replay:
             await self._runtime.forget(key)
             return False
         return bool(history)
+
+
+async def _show_progress(counts: _ReplayCounts, runtime: Runtime) -> None:
+    """Runs until cancelled. A record is done once it is reviewed."""
+
+    jobs_each = 1 + runtime.settings.enable_lessons + runtime.settings.enable_memories
+
+    def jobs_left() -> int:
+        now = runtime.statistics()
+        return now.owed_jobs + now.running_jobs
+
+    with progress_bar() as bar:
+        owed = jobs_left()
+        task = bar.add_task("Finishing earlier work", total=owed, visible=owed > 0)
+        while counts.foreign_jobs is None:
+            bar.update(task, completed=owed - jobs_left())
+            await anyio.sleep(_REFRESH_SECONDS)
+        bar.remove_task(task)
+
+        task = bar.add_task("Replaying", total=None)
+        while True:
+            failed = runtime.statistics().failed_jobs
+            bar.update(
+                task,
+                description=f"Replaying ({failed:,} failed)" if failed else "Replaying",
+                completed=max(0, counts.records - (jobs_left() - counts.foreign_jobs) / jobs_each),
+                total=counts.records if counts.all_read else None,
+            )
+            await anyio.sleep(_REFRESH_SECONDS)
+
+
+def _summarize(
+    counts: _ReplayCounts, new_entries: set[str], failed: list[Job], file: Path
+) -> ExitStatus:
+    # A record counts if its review was made here, even if another run did the playing.
+    reviewed_here = new_entries | {job.key for job in failed}
+    replayed = counts.played | (counts.seen & reviewed_here)
+    failed = [job for job in failed if job.key in replayed]
+
+    entries = counted(len(new_entries & replayed), "new entry", "new entries")
+    say(f"Replayed {counted(len(replayed), 'conversation')}: {entries} in {file}")
+    if skipped := len(counts.known - replayed):
+        say(f"Skipped {counted(skipped, 'conversation')} replayed before.")
+    if counts.repeats:
+        say(f"Skipped {counted(counts.repeats, 'repeat')} of a conversation in the input.")
+    if others := len(new_entries - replayed):
+        say(f"Also wrote {counted(others, 'entry', 'entries')} owed to other conversations.")
+    if counts.bad:
+        bad = counted(counts.bad, "record or file", "records or files")
+        complain(f"Could not use {bad}, named above.")
+    if failed:
+        report_failures(failed)
+        complain("Run the same command again to retry them.")
+    return ExitStatus.FAILED if failed or counts.bad else ExitStatus.DONE
+
+
+def _summarize_learning(settings: Settings, files: Folder, counts: _ReplayCounts) -> None:
+    """What the vault now holds from these records, whichever run played them."""
+    if settings.enable_struggle_signals:
+        signals = sum(each.session_id in counts.seen for each in read_signals(files, None))
+        say(f"{counted(signals, 'struggle signal')} in {files.root / SIGNAL_LOG}")
+    if settings.enable_lessons:
+        shelf = read_lessons(files)
+        ours = [
+            each for each in shelf.items if any(s.conversation_id in counts.seen for s in each.log)
+        ]
+        recurring = sum(each.recurrence >= PROMOTION_AT for each in ours)
+        lessons = counted(len(ours), "lesson")
+        say(f"{lessons}, {recurring:,} recurring, in {files.root / LESSONS_FOLDER}")
+        if counts.known and not ours:
+            say("'smarthole-actors lessons run --all' covers conversations replayed before.")
+        for warning in shelf.warnings():
+            complain(warning)
+    if settings.enable_memories:
+        folders = (MemoryFolder(files, Scope.of(settings, key, key).path) for key in counts.seen)
+        memories = sum(len(folder.read().items) for folder in folders)
+        say(f"{counted(memories, 'memory', 'memories')} in {files.root / ROOT}")

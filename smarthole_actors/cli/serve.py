@@ -5,21 +5,29 @@ import ipaddress
 import os
 import secrets
 import socket
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from importlib.util import find_spec
-from typing import Any
+from typing import Annotated, Any
 from urllib.parse import quote
 
 import anyio
+import typer
 
 from smarthole_actors.actors.supervisor import open_nursery
+from smarthole_actors.agent.assistant import assistant
 from smarthole_actors.blueprint import Blueprint
-from smarthole_actors.cli.assistant import assistant
-from smarthole_actors.cli.config import fixed_settings, leave_to_workers, load_settings
+from smarthole_actors.cli.command import ExitStatus, command, until_terminated
 from smarthole_actors.cli.display import complain, say
-from smarthole_actors.cli.running import until_terminated
-from smarthole_actors.cli.status import Status
+from smarthole_actors.cli.options import (
+    BaseUrlOption,
+    ClusterOption,
+    ModelOption,
+    VaultOption,
+    fixed_settings,
+    leave_to_workers,
+    load_settings,
+)
 from smarthole_actors.cluster import Cluster, connect
 from smarthole_actors.errors import InvalidSettings
 from smarthole_actors.runtime import Runtime, assemble
@@ -29,9 +37,37 @@ from smarthole_actors.storage import open_storage
 TOKEN_VARIABLE = "SMARTHOLE_TOKEN"
 
 
+@command(log_jobs=True)
 async def serve(
-    flags: dict[str, object], host: str, port: int, names: Sequence[str], cluster: str | None
-) -> Status:
+    vault: VaultOption = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    host: Annotated[
+        str,
+        typer.Option(metavar="ADDRESS", help="Where to listen. 0.0.0.0 lets other machines in."),
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65_535, metavar="N", help="0 takes any free port.")
+    ] = 8765,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Another name under which this server is reached."),
+    ] = None,
+    retrospection: Annotated[
+        bool | None, typer.Option(help="Fix the switch, which is otherwise on the settings page.")
+    ] = None,
+    idle_timeout: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Fix the idle timeout: 90s, 30m.")
+    ] = None,
+    cluster: ClusterOption = None,
+) -> ExitStatus:
+    flags: dict[str, object] = {
+        "vault": vault,
+        "model": model,
+        "base_url": base_url,
+        "enable_conversation_retrospection": retrospection,
+        "idle_timeout": idle_timeout,
+    }
     if not all(map(find_spec, ("anycorn", "starlette", "tomlkit"))):
         raise InvalidSettings('serve needs the extra "web". In the checkout: pip install ".[web]"')
     from smarthole_actors.web import ChatApp
@@ -47,7 +83,10 @@ async def serve(
     given = os.environ.get(TOKEN_VARIABLE, "").strip()
     token = given or secrets.token_urlsafe(24)
     app = ChatApp(
-        token=token, hosts=[host, *names], fixed=fixed_settings(**flags), needs_model=True
+        token=token,
+        hosts=[host, *(allow_host or ())],
+        fixed=fixed_settings(**flags),
+        needs_model=True,
     )
     # The server is outermost: a busy port is found before any waiting mail is taken up, and
     # whoever waits for a reply gets it while the runtime drains.
@@ -59,7 +98,7 @@ async def serve(
         with until_terminated():
             _announce(*address, None if given else token, settings)
             await anyio.sleep_forever()
-    return Status.TERMINATED
+    return ExitStatus.TERMINATED
 
 
 @asynccontextmanager

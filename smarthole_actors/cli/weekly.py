@@ -4,14 +4,20 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+import typer
 
-from smarthole_actors.cli.config import required_vault
-from smarthole_actors.cli.display import complain, err, say
-from smarthole_actors.cli.running import until_terminated
-from smarthole_actors.cli.status import Status
+from smarthole_actors.cli.command import ExitStatus, command, until_terminated
+from smarthole_actors.cli.display import complain, err, progress_bar, say
+from smarthole_actors.cli.options import (
+    BaseUrlOption,
+    LanguageOption,
+    ModelOption,
+    VaultOption,
+    load_settings,
+    required_vault,
+)
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.reflection.weekly import Review, finalize, ledgers, nudge, review
 from smarthole_actors.reflection.weekly.period import Period
@@ -24,7 +30,15 @@ from smarthole_actors.vault.files import VERSIONS_FOLDER
 _STAGES = {"reading": "Reading notes", "asking": "Asking the model"}
 
 
-class Wish(NamedTuple):
+ViewOption = Annotated[bool, typer.Option("--view", help="Print the path of the existing report.")]
+RerunOption = Annotated[bool, typer.Option("--rerun", help="Write the report again.")]
+FinalizeOption = Annotated[
+    str | None,
+    typer.Option(metavar="PERIOD", help="Add that report's ticked observations to your own."),
+]
+
+
+class ReviewFlags(NamedTuple):
     """What the command line asks for."""
 
     kind: str
@@ -35,39 +49,77 @@ class Wish(NamedTuple):
     nudge: bool = False
 
 
-async def run(wish: Wish, settings: Settings) -> Status:
-    _refuse_mixtures(wish)
+@command()
+async def weekly(
+    day: Annotated[
+        str | None,
+        typer.Argument(metavar="DATE", help="Any day of the week. By default, last week."),
+    ] = None,
+    view: ViewOption = False,
+    rerun: RerunOption = False,
+    finalize: FinalizeOption = None,
+    nudge: Annotated[
+        bool, typer.Option("--nudge", help="Print the Thursday reminder, if one is due.")
+    ] = False,
+    vault: VaultOption = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    language: LanguageOption = None,
+) -> ExitStatus:
+    settings = load_settings(vault=vault, model=model, base_url=base_url, language=language)
+    return await run(ReviewFlags("weekly", day, view, rerun, finalize, nudge), settings)
+
+
+@command()
+async def monthly(
+    month: Annotated[
+        str | None, typer.Argument(metavar="YYYY-MM", help="By default, last month.")
+    ] = None,
+    view: ViewOption = False,
+    rerun: RerunOption = False,
+    finalize: FinalizeOption = None,
+    vault: VaultOption = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    language: LanguageOption = None,
+) -> ExitStatus:
+    settings = load_settings(vault=vault, model=model, base_url=base_url, language=language)
+    return await run(ReviewFlags("monthly", month, view, rerun, finalize), settings)
+
+
+async def run(flags: ReviewFlags, settings: Settings) -> ExitStatus:
+    _refuse_mixtures(flags)
     required_vault(settings)
     with until_terminated():
-        if wish.nudge:
+        if flags.nudge:
             if reminder := await nudge(settings):
                 say(reminder)
-        elif wish.finalize is not None:
+        elif flags.finalize is not None:
             # An id says itself whether it is a week or a month, so either command takes both.
-            is_month = wish.kind == "monthly" and not wish.finalize.lower().startswith("weekly")
-            period = _period(wish.kind, wish.finalize).id if is_month else wish.finalize
+            is_month = flags.kind == "monthly" and not flags.finalize.lower().startswith("weekly")
+            period = _period(flags.kind, flags.finalize).id if is_month else flags.finalize
             added = counted(await finalize(settings, period), "observation")
             say(f"Added {added} to {vault_of(settings).root / ledgers.OBSERVATIONS}")
-        elif wish.view:
-            return _view(settings, _period(wish.kind, wish.when))
+        elif flags.view:
+            return _view(settings, _period(flags.kind, flags.when))
         else:
-            return await _review(settings, _period(wish.kind, wish.when), wish.rerun)
-        return Status.DONE
-    return Status.TERMINATED
+            return await _review(settings, _period(flags.kind, flags.when), flags.rerun)
+        return ExitStatus.DONE
+    return ExitStatus.TERMINATED
 
 
-def _refuse_mixtures(wish: Wish) -> None:
+def _refuse_mixtures(flags: ReviewFlags) -> None:
     given = {
-        "--view": wish.view,
-        "--rerun": wish.rerun,
-        "--finalize": wish.finalize is not None,
-        "--nudge": wish.nudge,
+        "--view": flags.view,
+        "--rerun": flags.rerun,
+        "--finalize": flags.finalize is not None,
+        "--nudge": flags.nudge,
     }
-    flags = [flag for flag, is_given in given.items() if is_given]
-    if len(flags) > 1:
-        raise InvalidInput(f"Give only one of {' and '.join(flags)}.")
-    if wish.when is not None and (wish.nudge or wish.finalize is not None):
-        raise InvalidInput(f"Leave out {wish.when!r:.60}: it does not go with {flags[0]}.")
+    named = [flag for flag, is_given in given.items() if is_given]
+    if len(named) > 1:
+        raise InvalidInput(f"Give only one of {' and '.join(named)}.")
+    if flags.when is not None and (flags.nudge or flags.finalize is not None):
+        raise InvalidInput(f"Leave out {flags.when!r:.60}: it does not go with {named[0]}.")
 
 
 def _period(kind: str, when: str | None) -> Period:
@@ -80,23 +132,23 @@ def _period(kind: str, when: str | None) -> Period:
     return period
 
 
-def _view(settings: Settings, period: Period) -> Status:
+def _view(settings: Settings, period: Period) -> ExitStatus:
     path = vault_of(settings).root / period.path
     if not path.is_file():
         complain(f"There is no report {path} yet. Leave out --view to write it.")
-        return Status.FAILED
+        return ExitStatus.FAILED
     say(str(path))
-    return Status.DONE
+    return ExitStatus.DONE
 
 
-async def _review(settings: Settings, period: Period, rerun: bool) -> Status:
+async def _review(settings: Settings, period: Period, rerun: bool) -> ExitStatus:
     root = vault_of(settings).root
     existed = (root / period.path).is_file()
     with _progress() as on_progress:
         result = await review(settings, period.id, rerun=rerun, on_progress=on_progress)
     if not result.written:
         say(f"{period.id}.md already exists. Use --rerun to overwrite or --view to display.")
-        return Status.DONE
+        return ExitStatus.DONE
     say(f"Wrote [{period.id}]({period.path}) in {root}")
     say(_counts(result))
     if existed:
@@ -106,11 +158,11 @@ async def _review(settings: Settings, period: Period, rerun: bool) -> Status:
     elif result.partial:
         complain("The report is partial, for the reasons above. To try again, add --rerun.")
     if result.observations:
-        command = f"smarthole-actors {period.kind} --finalize {period.id}"
+        line = f"smarthole-actors {period.kind} --finalize {period.id}"
         vault = shlex.quote(str(required_vault(settings)))
-        say(f"Tick the observations that you agree with, then run: {command} --vault {vault}")
+        say(f"Tick the observations that you agree with, then run: {line} --vault {vault}")
     is_fruitless = result.partial and not (result.themes or result.observations)
-    return Status.FAILED if is_fruitless else Status.DONE
+    return ExitStatus.FAILED if is_fruitless else ExitStatus.DONE
 
 
 def _counts(result: Review) -> str:
@@ -127,10 +179,8 @@ def _counts(result: Review) -> str:
 @contextmanager
 def _progress() -> Iterator[OnProgress]:
     """A bar on a terminal. Elsewhere, a line as each stage begins."""
-    label = TextColumn("{task.description}")
-    columns = (label, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     begun: set[str] = set()
-    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
+    with progress_bar() as bar:
         task = bar.add_task("", total=None, visible=False)
 
         def show(stage: str, done: int, total: int) -> None:

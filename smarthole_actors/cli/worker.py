@@ -5,79 +5,114 @@ import logging
 import pkgutil
 import socket
 import sys
-from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Annotated, Any
 
 import anyio
+import typer
 
+from smarthole_actors.agent.assistant import assistant
 from smarthole_actors.blueprint import Blueprint
-from smarthole_actors.cli.assistant import assistant
+from smarthole_actors.cli.command import ExitStatus, command, until_terminated
 from smarthole_actors.cli.display import say
-from smarthole_actors.cli.running import until_terminated
+from smarthole_actors.cli.options import (
+    BaseUrlOption,
+    IdleTimeoutOption,
+    ModelOption,
+    RetrospectionOption,
+    VaultOption,
+    load_settings,
+)
 from smarthole_actors.cli.serve import listen
-from smarthole_actors.cli.status import Status
 from smarthole_actors.errors import InvalidSettings, describe
-from smarthole_actors.settings import Settings
+
+_CODE = "MODULE:NAME"
 
 
-class Code(NamedTuple):
-    """The arguments of `open_runtime`, each as `module:name`."""
-
-    responder: str | None
-    model_factory: str | None
-    reflections: Sequence[str]
-    deliver: str | None
-
-
-class Network(NamedTuple):
-    ingress: str
-    admin: str | None
-    host: str
-    port: int
-    share_port: bool
-    advertise: str | None
-    identity_keys: Sequence[str]
-
-
-async def worker(settings: Settings, code: Code, network: Network) -> Status:
+@command(log_jobs=True)
+async def worker(
+    responder: Annotated[
+        str | None, typer.Option(metavar=_CODE, help="By default, the built-in agent.")
+    ] = None,
+    reflection: Annotated[
+        list[str] | None, typer.Option(metavar=_CODE, help="Run it on each ended conversation.")
+    ] = None,
+    deliver: Annotated[
+        str | None, typer.Option(metavar=_CODE, help="Hand it every reply and turn failure.")
+    ] = None,
+    model_factory: Annotated[
+        str | None, typer.Option(metavar=_CODE, help="Makes a model from an httpx client.")
+    ] = None,
+    vault: VaultOption = None,
+    model: ModelOption = None,
+    base_url: BaseUrlOption = None,
+    retrospection: RetrospectionOption = None,
+    idle_timeout: IdleTimeoutOption = None,
+    cluster: Annotated[
+        str, typer.Option(metavar="URL", help="Restate's ingress.")
+    ] = "http://127.0.0.1:8080",
+    admin: Annotated[
+        str, typer.Option(metavar="URL", help="Restate's admin API, to register with.")
+    ] = "http://127.0.0.1:9070",
+    register: Annotated[bool, typer.Option(help="Tell Restate of this worker's address.")] = True,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Where to listen. See --identity-key.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65_535, metavar="N", help="0 takes any free port.")
+    ] = 9080,
+    share_port: Annotated[
+        bool, typer.Option("--share-port", help="Let other workers here listen on it too.")
+    ] = False,
+    advertise: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="Where Restate finds the workers: their load balancer."),
+    ] = None,
+    identity_key: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY", help="Restate's public key. Needed beyond loopback."),
+    ] = None,
+) -> ExitStatus:
+    settings = load_settings(
+        vault=vault,
+        model=model,
+        base_url=base_url,
+        enable_conversation_retrospection=retrospection,
+        idle_timeout=idle_timeout,
+    )
     if not all(map(find_spec, ("restate", "uvicorn", "zttp"))):
         raise InvalidSettings(
             'worker needs the extra "cluster". In the checkout: pip install ".[cluster]"'
         )
-    from smarthole_actors.cluster.worker import open_worker, register
+    from smarthole_actors.cluster import worker as workers
 
     logging.getLogger("smarthole_actors.conversation").disabled = False
-    _refuse_unsafe(network)
-    blueprint = _blueprint(settings, code)
-    with listen(network.host, network.port, shared=network.share_port) as listener:
-        url = network.advertise or _url_of(listener)
-        keys = [key.strip() for key in network.identity_keys]
-        async with open_worker(
-            blueprint, listener, ingress_url=network.ingress, identity_keys=keys
-        ):
-            with until_terminated():
-                if network.admin is not None:
-                    await register(network.admin, url)
-                say(f"Working at {url}" + (", and registered." if network.admin else "."), "bold")
-                await anyio.sleep_forever()
-    return Status.TERMINATED
-
-
-def _blueprint(settings: Settings, code: Code) -> Blueprint:
-    if code.responder is None and code.model_factory is None and settings.model == "offline":
+    keys = [key.strip() for key in identity_key or ()]
+    _check_address(host, is_signed=bool(keys), registers_it=register and not advertise)
+    if responder is None and model_factory is None and settings.model == "offline":
         raise InvalidSettings(
             "A worker needs --responder module:function, or a --model for the built-in agent."
         )
     sys.path.insert(0, str(Path.cwd()))
-    return Blueprint(
+    blueprint = Blueprint(
         settings,
-        _load("--responder", code.responder) or assistant(settings),
-        _load("--model-factory", code.model_factory),
-        tuple(_load("--reflection", each) for each in code.reflections),
-        _load("--deliver", code.deliver),
+        _load("--responder", responder) or assistant(settings),
+        _load("--model-factory", model_factory),
+        tuple(_load("--reflection", each) for each in reflection or ()),
+        _load("--deliver", deliver),
     )
+    with listen(host, port, shared=share_port) as listener:
+        url = advertise or _url_of(listener)
+        async with workers.open_worker(
+            blueprint, listener, ingress_url=cluster, identity_keys=keys
+        ):
+            with until_terminated():
+                if register:
+                    await workers.register(admin, url)
+                say(f"Working at {url}" + (", and registered." if register else "."), "bold")
+                await anyio.sleep_forever()
+    return ExitStatus.TERMINATED
 
 
 def _load(flag: str, name: str | None) -> Any:
@@ -95,18 +130,18 @@ def _load(flag: str, name: str | None) -> Any:
     return found
 
 
-def _refuse_unsafe(network: Network) -> None:
+def _check_address(host: str, *, is_signed: bool, registers_it: bool) -> None:
     try:
-        address = ipaddress.ip_address(network.host.strip("[]") or "0.0.0.0")
+        address = ipaddress.ip_address(host.strip("[]") or "0.0.0.0")
         loopback, everywhere = address.is_loopback, address.is_unspecified
     except ValueError:
-        loopback, everywhere = network.host.lower() == "localhost", False
-    if not (loopback or network.identity_keys):
+        loopback, everywhere = host.lower() == "localhost", False
+    if not (loopback or is_signed):
         raise InvalidSettings(
             "Whoever reaches this port could run turns and write in the vault. Have Restate sign "
             "its requests, and pass its public key as --identity-key."
         )
-    if everywhere and network.admin and not network.advertise:
+    if everywhere and registers_it:
         raise InvalidSettings("Say with --advertise at which URL Restate finds this worker.")
 
 

@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-from smarthole_actors.cli.app import app
+from smarthole_actors.cli.app import run
 from tests.cli.harness import Result
 
 _LOGGERS = ("smarthole_actors", "smarthole_actors.conversation", "smarthole_actors.reflection")
@@ -28,5 +28,5 @@ def _run_here(shell, capfd, *arguments, **variables):
         for logger in map(logging.getLogger, _LOGGERS):
             restored.enter_context(mock.patch.multiple(logger, handlers=[], disabled=False))
         with pytest.raises(SystemExit) as left:
-            app(list(map(str, arguments)), prog_name="smarthole-actors")
+            run(list(map(str, arguments)))
     return Result(left.value.code, *capfd.readouterr())

@@ -62,6 +62,10 @@ def test_a_newer_or_damaged_journal_is_left_as_it_is(shell, vault, three):
     ("statement", "unwanted"),
     [
         ("import smarthole_actors.actors", "typer rich pydantic httpx"),
+        (
+            "from smarthole_actors.cli.app import run; sys.exit = print; run(['--help'])",
+            "pydantic httpx",
+        ),
         # httpx imports rich for a command of its own wherever click is installed.
         (
             "sys.modules['click'] = None; from smarthole_actors import *",

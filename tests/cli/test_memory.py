@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from smarthole_actors.cli.asking import chosen_by
+from smarthole_actors.cli.prompts import chosen_by
 from tests.cli.harness import record
 from tests.cli.in_process import in_process  # noqa: F401
 from tests.reflection.learning_kit import operation, operations

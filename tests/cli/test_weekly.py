@@ -6,7 +6,7 @@ import anyio
 import pytest
 
 from smarthole_actors import InvalidInput
-from smarthole_actors.cli.weekly import Wish, run
+from smarthole_actors.cli.weekly import ReviewFlags, run
 from tests.llm.fake_server import Fail, Hang
 from tests.reflection.weekly.vaults import OBSERVATIONS, REPORT, WEEK, Vault, broken, plant
 
@@ -18,11 +18,11 @@ def notes(vault):
 
 @pytest.fixture
 def ask(notes, capsys):
-    """Runs a wish in this process, which is far quicker. Gives its status and output."""
+    """Runs a command in this process, which is far quicker. Gives its status and output."""
 
     def ask(kind, when=None, *, view=False, rerun=False, finalize=None, nudge=False):
-        wish = Wish(kind, when, view, rerun, finalize, nudge)
-        return anyio.run(run, wish, notes.settings), capsys.readouterr().out
+        flags = ReviewFlags(kind, when, view, rerun, finalize, nudge)
+        return anyio.run(run, flags, notes.settings), capsys.readouterr().out
 
     return ask
 
@@ -113,7 +113,7 @@ def test_a_signal_stops_it_before_any_write(shell, notes, model):
 
 
 @pytest.mark.parametrize(
-    ("kind", "wish", "message"),
+    ("kind", "flags", "message"),
     [
         ("weekly", {"view": True, "rerun": True}, "only one of --view and --rerun"),
         ("weekly", {"when": "2026-01-12", "nudge": True}, "does not go with --nudge"),
@@ -122,9 +122,9 @@ def test_a_signal_stops_it_before_any_write(shell, notes, model):
         ("weekly", {"finalize": "2026-01-12"}, "no report"),
     ],
 )
-def test_a_mistake_is_named(notes, ask, kind, wish, message):
+def test_a_mistake_is_named(notes, ask, kind, flags, message):
     with pytest.raises(InvalidInput, match=message):
-        ask(kind, **wish)
+        ask(kind, **flags)
     assert notes.files() == {}
 
 

@@ -1,20 +1,19 @@
-"""Find out what each value in a file is, and read the conversations in it."""
+"""Finds the format of each value in a file, and hands it to that format's reader."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from smarthole_actors.cli.recordings import openai, plugin
-from smarthole_actors.cli.recordings.fragments import Fragment
-from smarthole_actors.cli.recordings.recording import BadRecord, Recording, Unusable
-from smarthole_actors.cli.recordings.source import read_fragments
+from smarthole_actors.transcripts import openai, smarthole
+from smarthole_actors.transcripts.fragments import Fragment, read_fragments
+from smarthole_actors.transcripts.recording import BadRecord, Recording, UnusableRecord
 
 
 def read_recordings(path: Path) -> Iterator[Recording | BadRecord]:
     """The conversations in a file, in order, and a `BadRecord` for whatever cannot be used.
 
     The format is told from the content. Something is always yielded, and no fault of the file is
-    raised. JSON Lines may be of any length; `source.SIZE_LIMIT` bounds one line or document, and
+    raised. JSON Lines may be of any length; `fragments.SIZE_LIMIT` bounds one line or document, and
     `fragments.MAX_DEPTH` its nesting.
     """
     is_empty = True
@@ -30,10 +29,10 @@ def read_recordings(path: Path) -> Iterator[Recording | BadRecord]:
 
 
 def _read_value(value: Fragment) -> Iterable[Recording | BadRecord]:
-    if plugin.is_plugin_data(value):
-        if conversations := plugin.conversations(value):
-            return _checked(value, _read_each(conversations, plugin.read_conversation))
-        return _checked(value, plugin.read_legacy_history(value))
+    if smarthole.is_plugin_data(value):
+        if conversations := smarthole.conversations(value):
+            return _checked(value, _read_each(conversations, smarthole.read_conversation))
+        return _checked(value, smarthole.read_legacy_history(value))
     if openai.is_list_of_records(elements := value.elements()):
         return _checked(value, _read_each(elements, openai.read_record))
     return _read_each([value], openai.read_record)
@@ -46,7 +45,7 @@ def _read_each(
     for number, record in enumerate(records, start=1):
         try:
             yield read(record)
-        except Unusable as fault:
+        except UnusableRecord as fault:
             bad = record.bad(fault)
             if share_a_line:
                 problem = f"{bad.problem.removesuffix('.')} (record {number} on this line)."
@@ -66,7 +65,7 @@ def _checked(
         return
     try:
         container.parse()
-    except Unusable as fault:
+    except UnusableRecord as fault:
         yield container.bad(fault)
     else:
         if not kinds:

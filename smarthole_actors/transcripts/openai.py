@@ -1,19 +1,18 @@
 """OpenAI-style records: `{"messages": [...]}`, or the list of messages alone."""
 
-from smarthole_actors.cli.recordings.fragments import Fragment
-from smarthole_actors.cli.recordings.messages import ChatMessage, Shape, validated
-from smarthole_actors.cli.recordings.recording import (
-    Exchange,
-    Note,
+from smarthole_actors.records import Json
+from smarthole_actors.transcripts.fragments import Fragment
+from smarthole_actors.transcripts.messages import ChatMessage, RecordPart, steps_of, validated
+from smarthole_actors.transcripts.recording import (
+    RecordedMessage,
+    RecordedTurn,
     Recording,
-    Unusable,
+    UnusableRecord,
     identity_of,
 )
-from smarthole_actors.cli.recordings.steps import steps_of
-from smarthole_actors.records import Json
 
 
-class _Record(Shape):
+class _Record(RecordPart):
     messages: list[ChatMessage]
     title: Json = None  # no part of the format, so whatever it holds is no fault
 
@@ -21,7 +20,7 @@ class _Record(Shape):
 def read_record(fragment: Fragment) -> Recording:
     value = fragment.parse()
     if isinstance(value, dict) and "messages" not in value:
-        raise Unusable('The record has no "messages" list.')
+        raise UnusableRecord('The record has no "messages" list.')
     record = validated(_Record, {"messages": value} if isinstance(value, list) else value)
     steps = steps_of(record.messages)
     title = record.title.strip() if isinstance(record.title, str) else ""
@@ -40,8 +39,8 @@ def is_list_of_records(elements: list[Fragment]) -> bool:
     return False
 
 
-def _facts(step: Note | Exchange) -> Json:
-    if isinstance(step, Note):
+def _facts(step: RecordedMessage | RecordedTurn) -> Json:
+    if isinstance(step, RecordedMessage):
         return [step.role, step.text]
     calls = [[call.name, call.arguments, call.result, call.error] for call in step.tool_calls]
     return ["user", step.text, calls, step.reply]

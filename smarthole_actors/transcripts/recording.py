@@ -10,7 +10,7 @@ from smarthole_actors.records import Json, ToolCall
 
 
 @dataclass(frozen=True, slots=True)
-class Note:
+class RecordedMessage:
     """History that is no turn: a system prompt, or a greeting before the first user message."""
 
     role: Literal["system", "assistant"]
@@ -18,7 +18,7 @@ class Note:
 
 
 @dataclass(frozen=True, slots=True)
-class Exchange:
+class RecordedTurn:
     """A user message, never blank, and all that the assistant did until the next one."""
 
     text: str
@@ -28,7 +28,7 @@ class Exchange:
 
 @dataclass(frozen=True, slots=True)
 class Recording:
-    """One conversation, with at least one exchange.
+    """One conversation, with at least one turn.
 
     `where` is `FILE:LINE`. `identity` is 24 hex digits, and the same wherever and however the
     conversation is saved.
@@ -37,7 +37,7 @@ class Recording:
     where: str
     identity: str
     title: str | None
-    steps: tuple[Note | Exchange, ...]
+    steps: tuple[RecordedMessage | RecordedTurn, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ class BadRecord:
     problem: str
 
 
-class Unusable(Exception):
+class UnusableRecord(Exception):
     """Becomes a `BadRecord`. `lines_down` counts from the record's first line to the fault."""
 
     def __init__(self, problem: str, lines_down: int = 0) -> None:

@@ -1,6 +1,7 @@
-"""What every command shares: its loop, its signals, and errors without tracebacks."""
+"""What every command shares: its loop, its signals, its exit status, and errors in one line."""
 
 import asyncio
+import functools
 import io
 import logging
 import os
@@ -9,19 +10,46 @@ import sys
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from typing import NoReturn
+from enum import IntEnum
+from typing import NoReturn, ParamSpec
 
 import anyio
 
 from smarthole_actors.cli.display import LogLines, complain
-from smarthole_actors.cli.status import Status
 from smarthole_actors.errors import InvalidInput, InvalidSettings, SmartHoleError, describe
+
+P = ParamSpec("P")
 
 # Wrappers such as `timeout` and `sudo` can deliver one signal twice.
 _ECHO_SECONDS = 1.0
 
 
-def run_command(command: Callable[[], Awaitable[Status]], *, log_jobs: bool = False) -> NoReturn:
+class ExitStatus(IntEnum):
+    """The last two are those that a shell gives to a death by signal."""
+
+    DONE = 0
+    FAILED = 1
+    MISUSED = 2
+    INTERRUPTED = 130
+    TERMINATED = 143
+
+
+def command(
+    *, log_jobs: bool = False
+) -> Callable[[Callable[P, Awaitable[ExitStatus]]], Callable[P, None]]:
+    """Make an async function a command. typer reads the flags from its parameters."""
+
+    def decorate(function: Callable[P, Awaitable[ExitStatus]]) -> Callable[P, None]:
+        @functools.wraps(function)
+        def run(*args: P.args, **kwargs: P.kwargs) -> None:
+            run_command(lambda: function(*args, **kwargs), log_jobs=log_jobs)
+
+        return run
+
+    return decorate
+
+
+def run_command(work: Callable[[], Awaitable[ExitStatus]], *, log_jobs: bool = False) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
@@ -30,7 +58,7 @@ def run_command(command: Callable[[], Awaitable[Status]], *, log_jobs: bool = Fa
     logging.getLogger("smarthole_actors.conversation").disabled = True
     logging.getLogger("smarthole_actors.reflection").disabled = not log_jobs
     try:
-        status = anyio.run(_until_interrupted, command)
+        status = anyio.run(_until_interrupted, work)
     except Exception as error:
         if sys.flags.dev_mode:
             raise
@@ -68,19 +96,23 @@ def until_terminated() -> Iterator[anyio.CancelScope]:
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
-async def _until_interrupted(command: Callable[[], Awaitable[Status]]) -> Status:
+async def _until_interrupted(work: Callable[[], Awaitable[ExitStatus]]) -> ExitStatus:
     """Ctrl-C cancels the whole command, so its runtime skips the drain."""
     with anyio.CancelScope() as scope, on_signal(signal.SIGINT, scope.cancel):
-        return await command()
+        return await work()
     complain("Interrupted.")
-    return Status.INTERRUPTED
+    return ExitStatus.INTERRUPTED
 
 
-def _explain(error: BaseException) -> Status:
+def _explain(error: BaseException) -> ExitStatus:
     while isinstance(error, BaseExceptionGroup):  # Many tasks meet the same full disk.
         error = error.exceptions[0]
     if isinstance(error, SmartHoleError | OSError):
         complain(f"Error: {error}")
     else:
         complain(f"Unexpected error: {describe(error)}. PYTHONDEVMODE=1 shows where it arose.")
-    return Status.MISUSED if isinstance(error, InvalidInput | InvalidSettings) else Status.FAILED
+    return (
+        ExitStatus.MISUSED
+        if isinstance(error, InvalidInput | InvalidSettings)
+        else ExitStatus.FAILED
+    )

@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from smarthole_actors.cli.recordings import (
-    BadRecord,
-    Exchange,
-    Note,
-    Recording,
-    read_recordings,
-    source,
-)
 from smarthole_actors.records import ToolCall
+from smarthole_actors.transcripts import (
+    BadRecord,
+    RecordedMessage,
+    RecordedTurn,
+    Recording,
+    fragments,
+    read_recordings,
+)
 from tests.support import sample
 
 
@@ -73,12 +73,15 @@ def plugin_data(*conversations):
 
 def test_a_record_becomes_steps(read, tmp_path):
     call = ToolCall("add", {"n": 1, "k": "x"}, result="ok")
-    exchange = Exchange(MESSAGES[1]["content"], (call,), "Adding.\n\nDone.")
+    exchange = RecordedTurn(MESSAGES[1]["content"], (call,), "Adding.\n\nDone.")
     # Identities are stored in vaults: if this one changes, past replays are no longer recognised.
     identity = "70fa07604d09124963baf57f"
     assert read(LINE) == [
         Recording(
-            f"{tmp_path / 'chats'}:1", identity, None, (Note("system", "Be brief."), exchange)
+            f"{tmp_path / 'chats'}:1",
+            identity,
+            None,
+            (RecordedMessage("system", "Be brief."), exchange),
         )
     ]
 
@@ -130,7 +133,11 @@ def test_content_as_parts_or_null(steps):
         said("user", None),
         said("assistant", " "),
         said("user", "a\ud800"),
-    ) == (Exchange("Look\n[image]", (), "No."), Exchange("[empty message]"), Exchange("a\ufffd"))
+    ) == (
+        RecordedTurn("Look\n[image]", (), "No."),
+        RecordedTurn("[empty message]"),
+        RecordedTurn("a\ufffd"),
+    )
 
 
 def test_history_that_is_no_turn(steps):
@@ -142,10 +149,10 @@ def test_history_that_is_no_turn(steps):
         said("system", "Hurry."),
         said("assistant", "Hi."),
     ) == (
-        Note("assistant", "Welcome."),
-        Note("assistant", "[called load]"),
-        Exchange("Hello", (), "Hi."),
-        Note("system", "Hurry."),
+        RecordedMessage("assistant", "Welcome."),
+        RecordedMessage("assistant", "[called load]"),
+        RecordedTurn("Hello", (), "Hi."),
+        RecordedMessage("system", "Hurry."),
     )
 
 
@@ -263,7 +270,7 @@ def test_a_file_that_cannot_be_used_is_one_bad_record(read, tmp_path):
 
 
 def test_size_limits(read, monkeypatch):
-    monkeypatch.setattr(source, "SIZE_LIMIT", len(LINE))
+    monkeypatch.setattr(fragments, "SIZE_LIMIT", len(LINE))
     assert outline(read(f"{LINE * 3}\n{LINE}\n{LINE} \n{LINE}")) == [-1, 2, -3, 4]
     (too_large,) = read(PRETTY)
     assert "on its own line" in too_large.problem
@@ -302,7 +309,7 @@ def test_the_airline_transcripts():
         (recording.identity, call)
         for recording in recordings
         for step in recording.steps
-        if isinstance(step, Exchange)
+        if isinstance(step, RecordedTurn)
         for call in step.tool_calls
     ]
     failed = [identity for identity, call in calls if call.error]
@@ -315,8 +322,8 @@ def test_the_plugins_data():
     first, _, still_open = recordings = list(read_recordings(path))
     assert (first.title, still_open.title) == ("Shopping list update", None)
     assert first.steps == (
-        Exchange("add milk to my list", (ToolCall("write_file"),), "Done."),
-        Exchange("and bread", (), "Noted."),
+        RecordedTurn("add milk to my list", (ToolCall("write_file"),), "Done."),
+        RecordedTurn("and bread", (), "Noted."),
     )
     lines = path.read_text(encoding="utf-8").split("\n")
     assert all('"id": "conv-' in lines[number] for number in outline(recordings))
@@ -348,6 +355,6 @@ def test_legacy_history_is_one_conversation(read):
     bad, recording = read(json.dumps({"conversationHistory": history}, indent=2))
     assert "timestamp is missing" in bad.problem
     assert recording.steps == (
-        Exchange("Day 1", (), "Noted."),
-        Exchange("Day 2", (ToolCall("edit"),), "Noted."),
+        RecordedTurn("Day 1", (), "Noted."),
+        RecordedTurn("Day 2", (ToolCall("edit"),), "Noted."),
     )

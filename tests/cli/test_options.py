@@ -4,7 +4,7 @@ from datetime import timedelta
 import pytest
 
 from smarthole_actors import InvalidSettings
-from smarthole_actors.cli.config import load_settings
+from smarthole_actors.cli.options import load_settings
 from smarthole_actors.settings_file import SETTINGS_FILE
 
 

@@ -1,4 +1,4 @@
-"""The agent behind `chat` and `serve`. Each serves one owner, so it gets the whole vault."""
+"""The agent behind the commands. It serves one owner, so it gets the whole vault."""
 
 from smarthole_actors.agent import Agent, vault_tools
 from smarthole_actors.conversation.turn import Turn

@@ -5,23 +5,22 @@ from datetime import datetime
 
 from pydantic import AwareDatetime, Field
 
-from smarthole_actors.cli.recordings.fragments import Fragment
-from smarthole_actors.cli.recordings.messages import ChatMessage, Shape, Text, validated
-from smarthole_actors.cli.recordings.recording import BadRecord, Recording, Unusable, identity_of
-from smarthole_actors.cli.recordings.steps import steps_of
+from smarthole_actors.transcripts.fragments import Fragment
+from smarthole_actors.transcripts.messages import ChatMessage, RecordPart, Text, steps_of, validated
+from smarthole_actors.transcripts.recording import BadRecord, Recording, UnusableRecord, identity_of
 
 _CURRENT = "conversationData"
 _LEGACY = "conversationHistory"
 
 
-class _Conversation(Shape):
+class _Conversation(RecordPart):
     id: str
     started_at: AwareDatetime | None = Field(default=None, validation_alias="startedAt")
     title: str | None = None
     messages: list[ChatMessage]
 
 
-class _LegacyExchange(Shape):
+class _LegacyExchange(RecordPart):
     id: str
     timestamp: AwareDatetime
     asked: Text = Field(validation_alias="userMessage")
@@ -59,7 +58,7 @@ def read_legacy_history(data: Fragment) -> Iterator[Recording | BadRecord]:
     for fragment in fragments:
         try:
             exchanges.append(validated(_LegacyExchange, fragment.parse()))
-        except Unusable as fault:
+        except UnusableRecord as fault:
             yield fragment.bad(fault)
     if exchanges:
         exchanges.sort(key=lambda exchange: exchange.timestamp)

@@ -1,4 +1,4 @@
-"""The journal, the vault and a model for a one-off command, which works beside a live runtime."""
+"""Opens the journal, the vault's writer and a model for a command, beside a live runtime or not."""
 
 import sqlite3
 from collections.abc import AsyncIterator, Iterator
@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from smarthole_actors.actors import open_supervisor
-from smarthole_actors.cli.config import required_vault
+from smarthole_actors.cli.options import required_vault
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.journal.database import storage_error
 from smarthole_actors.journal.sqlite import SqliteStore
@@ -30,7 +30,7 @@ def existing_vault(settings: Settings) -> Path:
 
 
 @contextmanager
-def visit(settings: Settings) -> Iterator[SqliteStore]:
+def open_journal(settings: Settings) -> Iterator[SqliteStore]:
     folder = state_folder(existing_vault(settings), settings)
     with closing(visit_store(folder)) as store:
         try:
@@ -40,13 +40,13 @@ def visit(settings: Settings) -> Iterator[SqliteStore]:
 
 
 @asynccontextmanager
-async def writing_to(files: Files) -> AsyncIterator[VaultWriter]:
+async def open_writer(files: Files) -> AsyncIterator[VaultWriter]:
     async with open_supervisor() as supervisor:
         yield VaultWriter(supervisor, files)
 
 
 @asynccontextmanager
-async def own_model(settings: Settings) -> AsyncIterator[Model | None]:
+async def open_model(settings: Settings) -> AsyncIterator[Model | None]:
     """`None` for the offline model."""
     models = Models(model_factory(settings))
     if not models.configured:

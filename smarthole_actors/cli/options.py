@@ -1,12 +1,47 @@
-"""Layers the command's settings: flags over `SMARTHOLE_*` variables over the vault's file."""
+"""The flags that several commands share, and how they become settings.
+
+Flags win over `SMARTHOLE_*` variables, which win over the vault's `settings.toml`.
+"""
 
 import os
 from pathlib import Path
+from typing import Annotated
+
+import typer
 
 from smarthole_actors.cli.display import complain
 from smarthole_actors.errors import InvalidSettings
 from smarthole_actors.settings import Settings
 from smarthole_actors.settings_file import Given, Layer, checked, most_like, read_layer
+
+VaultOption = Annotated[
+    str | None, typer.Option(metavar="FOLDER", help="The folder that holds .smarthole/.")
+]
+ModelOption = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="offline, anthropic:NAME or openai:NAME."),
+]
+BaseUrlOption = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="Your own model server. For openai, end it with /v1."),
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+RetrospectionOption = Annotated[
+    bool | None, typer.Option(help="Review each conversation when it ends.")
+]
+IdleTimeoutOption = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="The silence that ends a conversation: 90s, 30m."),
+]
+
+
+ClusterOption = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="Use the workers behind this Restate ingress."),
+]
+LanguageOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The language that the model writes in.")
+]
 
 _PREFIX = "SMARTHOLE_"
 _FLAG_FOR = {"enable_conversation_retrospection": "retrospection"}

@@ -1,0 +1,208 @@
+"""From a file to its JSON values, each with its line number, before any is parsed.
+
+A parser forgets line numbers, and gives up on a whole file for one bad value. Matching brackets
+first keeps both the place of each record and the records after a bad one.
+"""
+
+import io
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import Self, TextIO
+
+from smarthole_actors.records import Json
+from smarthole_actors.text import well_formed
+from smarthole_actors.transcripts.recording import BadRecord, UnusableRecord
+
+MAX_DEPTH = 100
+
+_STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
+_VALUE_START = re.compile(rf"[\[{{]|{_STRING}|[^\s,:][^,\n]*")
+_STRING_OR_BRACKET = re.compile(rf"{_STRING}|(?P<open>[\[{{])|(?P<close>[\]}}])")
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
+_TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep."
+SIZE_LIMIT = 64 * 1024 * 1024
+_LINES_TO_JUDGE_BY = 100
+
+
+@dataclass(frozen=True, slots=True)
+class Fragment:
+    """The source of one JSON value, valid or not, and the line on which it starts."""
+
+    file: str
+    line: int
+    text: str
+
+    @property
+    def where(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    def bad(self, fault: UnusableRecord) -> BadRecord:
+        return BadRecord(f"{self.file}:{self.line + fault.lines_down}", fault.problem)
+
+    def parse(self) -> Json:
+        if not self.text.isascii() and (byte := _UNDECODED_BYTE.search(self.text)):
+            lines_down = self.text.count("\n", 0, byte.start())
+            raise UnusableRecord("The text is not valid UTF-8; save the file as UTF-8.", lines_down)
+        return parse_json(self.text)
+
+    def values(self) -> Iterator[Self]:
+        """The values that follow each other here. From any stray text on, the rest is one."""
+        for start, end, line in self._spans(0, len(self.text)):
+            if self.text[start] not in "[{":
+                yield type(self)(self.file, line, self.text[start:])
+                return
+            yield type(self)(self.file, line, self.text[start:end])
+
+    def elements(self) -> list[Self]:
+        """The elements of an array; none for any other value."""
+        return self._inside("[", "]")
+
+    def members(self) -> dict[str, Self]:
+        """The members of an object by name; none for any other value."""
+        inside = self._inside("{", "}")
+        pairs = zip(inside[::2], inside[1::2], strict=False)
+        return {name.text.strip('"'): value for name, value in pairs}
+
+    def _inside(self, opening: str, closing: str) -> list[Self]:
+        if not self.text.startswith(opening):
+            return []
+        spans = self._spans(1, len(self.text.removesuffix(closing)))
+        return [type(self)(self.file, line, self.text[start:end]) for start, end, line in spans]
+
+    def _spans(self, position: int, stop: int) -> Iterator[tuple[int, int, int]]:
+        line, counted_to = self.line, 0
+        while value := _VALUE_START.search(self.text, position, stop):
+            start = value.start()
+            position = self._closing(start, stop) if value[0] in ("[", "{") else value.end()
+            line += self.text.count("\n", counted_to, start)
+            counted_to = start
+            yield start, position, line
+
+    def _closing(self, start: int, stop: int) -> int:
+        depth = 0
+        for token in _STRING_OR_BRACKET.finditer(self.text, start, stop):
+            if token.lastgroup:
+                depth += 1 if token.lastgroup == "open" else -1
+                if depth == 0:
+                    return token.end()
+        return stop
+
+
+def parse_json(text: str) -> Json:
+    """Parse into values that are safe to store, or raise `UnusableRecord`."""
+    try:
+        # Data frames export a missing value as NaN, and people type real tabs into strings.
+        value = json.loads(text, parse_constant=lambda _: None, strict=False)
+    except json.JSONDecodeError as error:
+        raise _syntax_fault(text, error) from None
+    except RecursionError:
+        raise UnusableRecord(_TOO_DEEP) from None
+    except ValueError:
+        raise UnusableRecord("The JSON holds a number that is too long to read.") from None
+    return _cleaned(value, depth=0)
+
+
+def _syntax_fault(text: str, error: json.JSONDecodeError) -> UnusableRecord:
+    if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated string"):
+        problem = "The JSON ends before the record does; it may have been cut off."
+        return UnusableRecord(problem, text.rstrip().count("\n"))
+    cause = error.msg.removesuffix(" at").lower()
+    nearby = text[error.pos : error.pos + 20].partition("\n")[0]
+    return UnusableRecord(f"This is not valid JSON: {cause} at {nearby!r}.", error.lineno - 1)
+
+
+def _cleaned(value: Json, depth: int) -> Json:
+    if depth > MAX_DEPTH:
+        raise UnusableRecord(_TOO_DEEP)
+    if isinstance(value, str):
+        return well_formed(value)
+    if isinstance(value, list):
+        return [_cleaned(item, depth + 1) for item in value]
+    if isinstance(value, dict):
+        return {well_formed(key): _cleaned(item, depth + 1) for key, item in value.items()}
+    return value
+
+
+"""The most characters in one line of JSON Lines, or in the whole of any other file."""
+
+
+def read_fragments(path: Path) -> Iterator[Fragment | BadRecord]:
+    """Raises `OSError`. JSON Lines are read one at a time, and a pipe works too."""
+    with path.open("rb") as binary:
+        encoding = json.detect_encoding(binary.peek(4)[:4])
+        # An invalid byte is kept as a surrogate, so that it spoils only the record it is in.
+        errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
+        with io.TextIOWrapper(binary, encoding, errors) as file:
+            lines = _lines(file)
+            start, is_json_lines = _look_ahead(lines)
+            read = _each_line if is_json_lines else _whole_document
+            yield from read(str(path), chain(start, lines))
+
+
+def _lines(file: TextIO) -> Iterator[str]:
+    """Lines without their ends. One that is too long is cut just past the limit."""
+    while line := file.readline(SIZE_LIMIT + 1):
+        rest = line
+        while len(rest) > SIZE_LIMIT and not rest.endswith("\n"):
+            rest = file.readline(SIZE_LIMIT + 1)
+        # Files that were joined end to end have a BOM at each seam.
+        yield line if rest is not line else line.removesuffix("\n").removeprefix("\ufeff")
+
+
+def _look_ahead(lines: Iterator[str]) -> tuple[list[str], bool]:
+    """Read until it is clear whether these are JSON Lines. Return what was read, and the answer.
+
+    They are if a line is a whole value where a document could have none: not after `[`, `,`
+    or `:`, or at the very end. One such line is enough, so bad lines before it do not mislead.
+    """
+    seen: list[str] = []
+    previous, judged, size = "", 0, 0
+    for line in lines:
+        seen.append(line)
+        size += len(line) + 1
+        if line.strip():
+            if len(line) > SIZE_LIMIT or (
+                not previous.endswith(("[", ",", ":"))
+                and _is_whole_value(line if previous else line.lstrip())
+            ):
+                return seen, True
+            previous, judged = line.rstrip(), judged + 1
+        if judged == _LINES_TO_JUDGE_BY or size > SIZE_LIMIT:
+            return seen, False
+    return seen, _is_whole_value(previous)
+
+
+def _is_whole_value(line: str) -> bool:
+    if not line.startswith(("{", "[")):
+        return False
+    try:
+        json.loads(line, strict=False)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _each_line(file: str, lines: Iterable[str]) -> Iterator[Fragment | BadRecord]:
+    for number, line in enumerate(lines, start=1):
+        if len(line) > SIZE_LIMIT:
+            yield BadRecord(f"{file}:{number}", _too_large("line"))
+        elif text := line.strip():
+            yield Fragment(file, number, text)
+
+
+def _whole_document(file: str, lines: Iterable[str]) -> Iterator[Fragment | BadRecord]:
+    document = io.StringIO()
+    for line in lines:
+        document.write(line + "\n")
+        if document.tell() > SIZE_LIMIT:
+            yield BadRecord(file, _too_large("file"))
+            return
+    yield from Fragment(file, 1, document.getvalue().rstrip()).values()
+
+
+def _too_large(what: str) -> str:
+    return f"The {what} has over {SIZE_LIMIT:,} characters; put each conversation on its own line."
