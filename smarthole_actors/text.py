@@ -2,10 +2,12 @@
 
 import codecs
 import re
+from collections.abc import Iterable, Iterator
 
 import webencodings
 
 _KEEP_INVALID = "smarthole_actors.keep_invalid"
+_MARK_INVALID = "smarthole_actors.mark_invalid"
 _LINE = re.compile(r"(?!\Z)[^\r\n]*(?:\r\n?|\n)?")
 
 
@@ -16,6 +18,11 @@ def decode(content: bytes | None) -> str:
     `encode` turns back into those bytes and `well_formed` replaces. `None`, for no file, is empty.
     """
     return _decoded(content or b"")[0]
+
+
+def decode_stream(chunks: Iterable[bytes]) -> Iterator[str]:
+    """As `decode`, a piece at a time, but all that is invalid becomes the lone surrogate U+DCFF."""
+    return iter(webencodings.iter_decode(chunks, webencodings.UTF8, _MARK_INVALID)[0])
 
 
 def encode(text: str, *, like: bytes | None) -> bytes:
@@ -42,7 +49,13 @@ def _keep_invalid(error: UnicodeError) -> tuple[str, int]:
     return rest[: len(rest) // 2 * 2].decode(error.encoding, "surrogatepass"), end
 
 
+def _mark_invalid(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return "\udcff", error.end
+
+
 codecs.register_error(_KEEP_INVALID, _keep_invalid)
+codecs.register_error(_MARK_INVALID, _mark_invalid)
 
 
 def line_end(text: str) -> str:

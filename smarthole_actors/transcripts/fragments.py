@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Self, TextIO
+from typing import Self
 
 from smarthole_actors.records import Json
-from smarthole_actors.text import well_formed
+from smarthole_actors.text import decode_stream, well_formed
 from smarthole_actors.transcripts.recording import BadRecord, UnusableRecord
 
 MAX_DEPTH = 100
@@ -22,7 +22,7 @@ MAX_DEPTH = 100
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 _VALUE_START = re.compile(rf"[\[{{]|{_STRING}|[^\s,:][^,\n]*")
 _STRING_OR_BRACKET = re.compile(rf"{_STRING}|(?P<open>[\[{{])|(?P<close>[\]}}])")
-_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
+_NOT_UTF_8 = "The text is not valid UTF-8; save the file as UTF-8."
 _TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep."
 SIZE_LIMIT = 64 * 1024 * 1024
 _LINES_TO_JUDGE_BY = 100
@@ -44,9 +44,9 @@ class Fragment:
         return BadRecord(f"{self.file}:{self.line + fault.lines_down}", fault.problem)
 
     def parse(self) -> Json:
-        if not self.text.isascii() and (byte := _UNDECODED_BYTE.search(self.text)):
-            lines_down = self.text.count("\n", 0, byte.start())
-            raise UnusableRecord("The text is not valid UTF-8; save the file as UTF-8.", lines_down)
+        # An invalid byte spoils only the record that it is in.
+        if (invalid := self.text.find("\udcff")) >= 0:
+            raise UnusableRecord(_NOT_UTF_8, self.text.count("\n", 0, invalid))
         return parse_json(self.text)
 
     def values(self) -> Iterator[Self]:
@@ -107,6 +107,8 @@ def parse_json(text: str) -> Json:
 
 
 def _syntax_fault(text: str, error: json.JSONDecodeError) -> UnusableRecord:
+    if "\0" in text[:4]:  # UTF-32, or UTF-16 without a byte order mark
+        return UnusableRecord(_NOT_UTF_8)
     if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated string"):
         problem = "The JSON ends before the record does; it may have been cut off."
         return UnusableRecord(problem, text.rstrip().count("\n"))
@@ -133,24 +135,26 @@ def _cleaned(value: Json, depth: int) -> Json:
 def read_fragments(path: Path) -> Iterator[Fragment | BadRecord]:
     """Raises `OSError`. JSON Lines are read one at a time, and a pipe works too."""
     with path.open("rb") as binary:
-        encoding = json.detect_encoding(binary.peek(4)[:4])
-        # An invalid byte is kept as a surrogate, so that it spoils only the record it is in.
-        errors = "surrogateescape" if encoding.startswith("utf-8") else "replace"
-        with io.TextIOWrapper(binary, encoding, errors) as file:
-            lines = _lines(file)
-            start, is_json_lines = _look_ahead(lines)
-            read = _each_line if is_json_lines else _whole_document
-            yield from read(str(path), chain(start, lines))
+        lines = _lines(decode_stream(iter(binary.read1, b"")))
+        start, is_json_lines = _look_ahead(lines)
+        read = _each_line if is_json_lines else _whole_document
+        yield from read(str(path), chain(start, lines))
 
 
-def _lines(file: TextIO) -> Iterator[str]:
-    """Lines without their ends. One that is too long is cut just past the limit."""
-    while line := file.readline(SIZE_LIMIT + 1):
-        rest = line
-        while len(rest) > SIZE_LIMIT and not rest.endswith("\n"):
-            rest = file.readline(SIZE_LIMIT + 1)
-        # Files that were joined end to end have a BOM at each seam.
-        yield line if rest is not line else line.removesuffix("\n").removeprefix("\ufeff")
+def _lines(pieces: Iterable[str]) -> Iterator[str]:
+    """Lines without their ends. Of one that is too long, only enough is kept to show that."""
+    line_ends = io.IncrementalNewlineDecoder(None, translate=True)
+    line = io.StringIO()
+    for piece in pieces:
+        *ends, start = line_ends.decode(piece).split("\n")
+        for end in ends:
+            # Files that were joined end to end have a BOM at each seam.
+            yield (line.getvalue() + end).removeprefix("\ufeff")
+            line = io.StringIO()
+        if line.tell() <= SIZE_LIMIT + 1:
+            line.write(start)
+    if line.tell():
+        yield line.getvalue().removeprefix("\ufeff")
 
 
 def _look_ahead(lines: Iterator[str]) -> tuple[list[str], bool]:

@@ -86,7 +86,7 @@ def test_a_record_becomes_steps(read, tmp_path):
     ]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 @pytest.mark.parametrize(
     "text",
     [
@@ -106,8 +106,28 @@ def test_a_record_becomes_steps(read, tmp_path):
     ids=lambda text: f"{len(text)} characters",
 )
 def test_how_it_is_saved_makes_no_difference(read, text, encoding):
-    (found,), (expected,) = read(text.encode(encoding)), read(LINE)
+    mark = "\ufeff" if encoding == "utf-16-be" else ""
+    (found,), (expected,) = read((mark + text).encode(encoding)), read(LINE)
     assert (found.identity, found.steps) == (expected.identity, expected.steps)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
+@pytest.mark.parametrize("text", [f"{LINE}\n{LINE}\n", PRETTY], ids=["lines", "document"])
+def test_another_encoding_is_refused_with_its_cause(read, text, encoding):
+    results = read(text.encode(encoding))
+    assert {result.problem for result in results} == {
+        "The text is not valid UTF-8; save the file as UTF-8."
+    }
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(("encoding", "invalid"), [("utf-8", b"\xff"), ("utf-16-le", b"\0\xd8")])
+def test_invalid_bytes_spoil_no_other_record_of_a_long_file(read, encoding, invalid, line_end):
+    line = json.dumps([said("user", "🙂" * 333)], ensure_ascii=False) + line_end
+    good = line.encode(encoding)
+    bad = good.replace("🙂".encode(encoding), invalid, 1)
+    results = read("\ufeff".encode(encoding) + (bad + good) * 200)
+    assert outline(results) == [-n if n % 2 else n for n in range(1, 401)]
 
 
 def test_another_conversation_has_another_identity(read):
