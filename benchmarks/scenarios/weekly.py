@@ -7,7 +7,7 @@ import anyio
 from benchmarks.contenders.ours import scratch_settings
 from benchmarks.measuring import Figures, require, stopwatch, watch_stalls
 from smarthole_actors.llm import Completion, OnText, Request
-from smarthole_actors.llm.clients import warm_up
+from smarthole_actors.llm.pool import warm_up
 from smarthole_actors.reflection.weekly import review
 
 _MONDAY = date(2026, 1, 12)

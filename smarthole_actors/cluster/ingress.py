@@ -11,7 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from smarthole_actors.cluster.wire import LONGEST_WAIT_SECONDS, Target, address_of
 from smarthole_actors.errors import InvalidSettings, RuntimeClosed, StorageError, describe
-from smarthole_actors.llm.clients import close_client, new_client
+from smarthole_actors.llm.pool import close_client, new_client
 from smarthole_actors.text import one_line
 
 M = TypeVar("M", bound=BaseModel)

@@ -4,12 +4,11 @@ from collections import deque
 
 import httpx
 
+from smarthole_actors.llm.answer import PartialAnswer, PartialCall
+from smarthole_actors.llm.history import UserTurn, alternating
+from smarthole_actors.llm.http_model import Endpoint, HttpModel, Provider
+from smarthole_actors.llm.json_values import dump, string
 from smarthole_actors.llm.protocol import AssistantMessage, Request, ToolRequest, Usage
-from smarthole_actors.llm.wire.answer import Answer, PartialCall
-from smarthole_actors.llm.wire.endpoint import Endpoint, Provider
-from smarthole_actors.llm.wire.history import UserTurn, alternating
-from smarthole_actors.llm.wire.http_model import HttpModel
-from smarthole_actors.llm.wire.values import dump, string
 from smarthole_actors.records import Json
 
 ANTHROPIC = Provider(
@@ -74,7 +73,7 @@ class AnthropicModel(HttpModel):
             body["cache_control"] = {"type": "ephemeral"}
         return body
 
-    def _new_answer(self) -> Answer:
+    def _new_answer(self) -> PartialAnswer:
         return _AnthropicAnswer()
 
 
@@ -145,7 +144,7 @@ class _Block:
         return (self._start if self.type in _THINKING else {"type": self.type}) | fields
 
 
-class _AnthropicAnswer(Answer):
+class _AnthropicAnswer(PartialAnswer):
     def __init__(self) -> None:
         super().__init__()
         self._blocks: dict[int, _Block] = {}

@@ -4,13 +4,12 @@ from typing import Literal
 
 import httpx
 
+from smarthole_actors.llm.answer import PartialAnswer, PartialCall
+from smarthole_actors.llm.failures import reported
+from smarthole_actors.llm.history import UserTurn, alternating
+from smarthole_actors.llm.http_model import Endpoint, HttpModel, Provider
+from smarthole_actors.llm.json_values import dump, string
 from smarthole_actors.llm.protocol import AssistantMessage, Request, Usage
-from smarthole_actors.llm.wire.answer import Answer, PartialCall
-from smarthole_actors.llm.wire.endpoint import Endpoint, Provider
-from smarthole_actors.llm.wire.failure import reported
-from smarthole_actors.llm.wire.history import UserTurn, alternating
-from smarthole_actors.llm.wire.http_model import HttpModel
-from smarthole_actors.llm.wire.values import dump, string
 from smarthole_actors.records import Json
 
 OPENAI = Provider(
@@ -77,7 +76,7 @@ class OpenAIModel(HttpModel):
             body["response_format"] = {"type": "json_schema", "json_schema": schema}
         return body
 
-    def _new_answer(self) -> Answer:
+    def _new_answer(self) -> PartialAnswer:
         return _OpenAIAnswer()
 
 
@@ -110,7 +109,7 @@ def _assistant_side(message: AssistantMessage) -> Json:
     return encoded
 
 
-class _OpenAIAnswer(Answer):
+class _OpenAIAnswer(PartialAnswer):
     def __init__(self) -> None:
         super().__init__()
         self._call_at: dict[int | None, PartialCall] = {}

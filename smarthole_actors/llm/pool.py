@@ -1,19 +1,24 @@
-"""The runtime's access to its model: pooled for live turns, isolated for reflections."""
+"""The httpx clients that call the model: pooled for live turns, isolated for reflections."""
 
+import functools
+import ssl
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+import anyio
 import httpx
 
 from smarthole_actors.errors import InvalidSettings, RuntimeClosed
-from smarthole_actors.llm.clients import close_client, new_client, warm_up
+from smarthole_actors.llm.http_model import TIMEOUT
 from smarthole_actors.llm.protocol import Completion, Model, ModelFactory, OnText, Request, Usage
 
 # httpx scans all of a client's connections for each of its requests, so one large client spends
 # its time on bookkeeping. Many small ones do not.
 CALLS_PER_CLIENT = 10
 MAX_IDLE_CLIENTS = 10
+# httpx would send these to HTTP_PROXY too, where a local model server cannot be reached.
+_LOOPBACK = ("all://localhost", "all://127.0.0.1", "all://[::1]")
 
 
 class Models:
@@ -27,7 +32,7 @@ class Models:
 
     def __init__(self, factory: ModelFactory | None) -> None:
         self._pool = _Pool(factory)
-        self.chat: Model = _Metered(self._pool, self._count)
+        self.chat: Model = _MeteredModel(self._pool, self._count)
         self.usage = Usage()
 
     @property
@@ -48,7 +53,7 @@ class Models:
         client = new_client()
         try:
             factory = self._pool.factory
-            yield client, _Metered(factory(client) if factory else _NoModel(), self._count)
+            yield client, _MeteredModel(factory(client) if factory else _NoModel(), self._count)
         finally:
             await close_client(client)
 
@@ -70,7 +75,7 @@ class _NoModel:
 
 
 @dataclass(frozen=True, slots=True)
-class _Metered:
+class _MeteredModel:
     model: Model
     count: Callable[[Usage], None]
 
@@ -81,7 +86,7 @@ class _Metered:
 
 
 @dataclass(eq=False, slots=True)
-class _Member:
+class _PooledClient:
     client: httpx.AsyncClient
     factory: ModelFactory
     model: Model
@@ -94,48 +99,82 @@ class _Pool:
     def __init__(self, factory: ModelFactory | None) -> None:
         self.factory = factory
         # Partly used clients are filled first, so that the others fall idle and can be closed.
-        self._partly_used: dict[_Member, None] = {}
-        self._idle: list[_Member] = []
+        self._partly_used: dict[_PooledClient, None] = {}
+        self._idle: list[_PooledClient] = []
         self._closed = False
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
         if self.factory is None:
             return await _NoModel().complete(request)
-        member = self._lease(self.factory)
+        pooled = self._lease(self.factory)
         try:
-            return await member.model.complete(request, on_text)
+            return await pooled.model.complete(request, on_text)
         finally:
-            await self._release(member)
+            await self._release(pooled)
 
     async def aclose(self) -> None:
         self._closed = True
         while self._idle:
             await close_client(self._idle.pop().client)
 
-    def _lease(self, factory: ModelFactory) -> _Member:
+    def _lease(self, factory: ModelFactory) -> _PooledClient:
         if self._closed:
             raise RuntimeClosed("The runtime has closed, and its model with it.")
         if self._partly_used:
-            member, _ = self._partly_used.popitem()
+            pooled, _ = self._partly_used.popitem()
         elif self._idle:
-            member = self._idle.pop()
+            pooled = self._idle.pop()
         else:
             client = new_client()
-            member = _Member(client, factory, factory(client))
-        if member.factory is not factory:
-            member.factory, member.model = factory, factory(member.client)
-        member.calls += 1
-        if member.calls < CALLS_PER_CLIENT:
-            self._partly_used[member] = None
-        return member
+            pooled = _PooledClient(client, factory, factory(client))
+        if pooled.factory is not factory:
+            pooled.factory, pooled.model = factory, factory(pooled.client)
+        pooled.calls += 1
+        if pooled.calls < CALLS_PER_CLIENT:
+            self._partly_used[pooled] = None
+        return pooled
 
-    async def _release(self, member: _Member) -> None:
-        member.calls -= 1
-        if member.calls:
-            self._partly_used[member] = None
+    async def _release(self, pooled: _PooledClient) -> None:
+        pooled.calls -= 1
+        if pooled.calls:
+            self._partly_used[pooled] = None
             return
-        del self._partly_used[member]
+        del self._partly_used[pooled]
         if self._closed or len(self._idle) >= MAX_IDLE_CLIENTS:
-            await close_client(member.client)
+            await close_client(pooled.client)
         else:
-            self._idle.append(member)
+            self._idle.append(pooled)
+
+
+@functools.cache
+def shared_ssl_context() -> ssl.SSLContext:
+    """Built once in a process: loading the certificates blocks the loop for tens of ms."""
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise InvalidSettings(
+            f"The trusted certificates cannot be loaded ({error}): check SSL_CERT_FILE."
+        ) from error
+
+
+def new_client() -> httpx.AsyncClient:
+    """It is cheap to make, because all clients share one TLS context."""
+    verify = shared_ssl_context()
+    try:
+        return httpx.AsyncClient(verify=verify, timeout=TIMEOUT, mounts=dict.fromkeys(_LOOPBACK))
+    except (ImportError, ValueError, httpx.InvalidURL) as error:
+        raise InvalidSettings(
+            "The proxy settings cannot be used: check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and "
+            "NO_PROXY. A SOCKS proxy needs httpx[socks]."
+        ) from error
+
+
+async def close_client(client: httpx.AsyncClient) -> None:
+    """Close its connections, even in a task that is being cancelled."""
+    with anyio.CancelScope(shield=True):
+        await client.aclose()
+
+
+async def warm_up() -> None:
+    """Pay now for what the first request would otherwise load while replies are waiting."""
+    await close_client(new_client())

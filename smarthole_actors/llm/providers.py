@@ -6,9 +6,9 @@ import httpx
 
 from smarthole_actors.errors import InvalidSettings
 from smarthole_actors.llm.anthropic import ANTHROPIC, AnthropicModel
+from smarthole_actors.llm.http_model import Provider, usable_key
 from smarthole_actors.llm.openai import OPENAI, OpenAIModel
 from smarthole_actors.llm.protocol import Model, ModelFactory
-from smarthole_actors.llm.wire.endpoint import Provider, usable_key
 from smarthole_actors.settings import Settings
 
 

@@ -1,8 +1,11 @@
-"""`ChatApp`: joins the guards, the routes and a runtime."""
+"""`ChatApp`: joins the guards, the API's routes, the page's files and a runtime."""
 
+import hashlib
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
 from contextlib import asynccontextmanager
+from importlib.resources import files
+from importlib.resources.abc import Traversable
 
 import anyio
 from starlette.exceptions import HTTPException
@@ -14,14 +17,19 @@ from starlette.types import Receive, Scope, Send
 from smarthole_actors.errors import InvalidSettings, RuntimeClosed, SmartHoleError
 from smarthole_actors.settings import Settings
 from smarthole_actors.web import chats
-from smarthole_actors.web.access import Access, Authorize, by_token
-from smarthole_actors.web.guards import Guard, with_safe_headers
-from smarthole_actors.web.page import page_routes
-from smarthole_actors.web.preferences import Preferences
-from smarthole_actors.web.replies import error_reply, json_reply
-from smarthole_actors.web.requests import finishing_the_body
-from smarthole_actors.web.streams import EventStream, Streams
-from smarthole_actors.web.visit import Chats, Visit
+from smarthole_actors.web.access import Access, Authorize, HostGuard, by_token, with_safe_headers
+from smarthole_actors.web.api import ApiCall, Chats, draining_the_body, error_reply, json_reply
+from smarthole_actors.web.settings import SettingsRoutes
+from smarthole_actors.web.streams import EventStream, OpenStreams
+
+# Not from `mimetypes`, whose table on Windows can call a script plain text.
+_TYPES = {
+    "html": "text/html",
+    "css": "text/css",
+    "js": "text/javascript",
+    "svg": "image/svg+xml",
+    "txt": "text/plain",
+}
 
 
 class ChatApp:
@@ -48,11 +56,11 @@ class ChatApp:
         if (authorize is None) == (token is None):
             raise InvalidSettings("ChatApp takes either authorize= or token=, to guard its API.")
         self._authorize = authorize or by_token(token or "")
-        self._guard = Guard(hosts)
-        self._preferences = Preferences(fixed or {})
+        self._guard = HostGuard(hosts)
+        self._settings = SettingsRoutes(fixed or {})
         self._needs_model = needs_model
         self._chats: Chats | None = None
-        self._streams = Streams()
+        self._streams = OpenStreams()
         chat = "/api/chats/{key:path}"
         self._router = Router(
             [
@@ -63,25 +71,25 @@ class ChatApp:
                 self._route("GET", f"{chat}/conversations", chats.conversations),
                 self._route("GET", f"{chat}/events", self._events),
                 self._route("GET", "/api/session", self._session),
-                self._route("GET", "/api/settings", self._preferences.show),
-                self._route("PATCH", "/api/settings", self._preferences.change),
+                self._route("GET", "/api/settings", self._settings.show),
+                self._route("PATCH", "/api/settings", self._settings.change),
                 self._route("GET", "/api/statistics", self._statistics),
-                *page_routes(),
+                *_page_routes(),
             ],
             default=_no_route,
         )
 
     def restore(self, settings: Settings) -> Settings:
         """These settings, with what the settings page has saved in their vault laid over them."""
-        return self._preferences.restore(settings)
+        return self._settings.restore(settings)
 
     @asynccontextmanager
     async def attach(self, runtime: Chats) -> AsyncIterator[None]:
         """Serve this runtime for the length of the block. Leaving it ends the event streams."""
         if self._chats is not None:
             raise InvalidSettings("This ChatApp already has a runtime. Make one for each.")
-        self._chats, self._streams = runtime, Streams()
-        self._preferences.changing = anyio.Lock()  # A lock belongs to one event loop.
+        self._chats, self._streams = runtime, OpenStreams()
+        self._settings.changing = anyio.Lock()  # A lock belongs to one event loop.
         try:
             yield
         finally:
@@ -90,7 +98,7 @@ class ChatApp:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            receive, send = finishing_the_body(scope, receive, with_safe_headers(send))
+            receive, send = draining_the_body(scope, receive, with_safe_headers(send))
             await self._answer(scope, receive, send)
         elif scope["type"] == "websocket":
             await send({"type": "websocket.close"})
@@ -109,14 +117,14 @@ class ChatApp:
             await error_reply(error)(scope, receive, send)
 
     def _route(
-        self, method: str, path: str, handler: Callable[[Visit], Awaitable[Response]]
+        self, method: str, path: str, handler: Callable[[ApiCall], Awaitable[Response]]
     ) -> Route:
         async def endpoint(request: Request) -> Response:
-            return await handler(await self._visit(request))
+            return await handler(await self._authorized(request))
 
         return Route(path, endpoint, methods=[method])
 
-    async def _visit(self, request: Request) -> Visit:
+    async def _authorized(self, request: Request) -> ApiCall:
         access = self._authorize(request)
         if inspect.isawaitable(access):
             access = await access
@@ -126,13 +134,13 @@ class ChatApp:
             raise TypeError(f"authorize returns an Access or None, not {type(access).__name__}.")
         if self._chats is None:
             raise RuntimeClosed("The runtime is not open: the server is starting or stopping.")
-        return Visit(request, access, self._chats, lambda: self._visit(request))
+        return ApiCall(request, access, self._chats, lambda: self._authorized(request))
 
-    async def _events(self, visit: Visit) -> Response:
-        return EventStream(visit, self._streams)
+    async def _events(self, call: ApiCall) -> Response:
+        return EventStream(call, self._streams)
 
-    async def _session(self, visit: Visit) -> Response:
-        access, local = visit.access, visit.local
+    async def _session(self, call: ApiCall) -> Response:
+        access, local = call.access, call.local
         offline = local is not None and local.settings.model == "offline"
         return json_reply(
             {
@@ -143,9 +151,39 @@ class ChatApp:
             }
         )
 
-    async def _statistics(self, visit: Visit) -> Response:
-        return json_reply(visit.as_operator().statistics())
+    async def _statistics(self, call: ApiCall) -> Response:
+        return json_reply(call.as_operator().statistics())
 
 
 async def _no_route(scope: Scope, _receive: Receive, _send: Send) -> None:
     raise HTTPException(404, f"There is no route {scope['path']!r:.120}.")
+
+
+def _page_routes() -> list[Route]:
+    static = files("smarthole_actors.web") / "static"
+    return [_file_route("/", static / "index.html"), *_folder_routes("/static", static)]
+
+
+def _folder_routes(path: str, folder: Traversable) -> Iterator[Route]:
+    for entry in folder.iterdir():
+        if entry.is_dir():
+            yield from _folder_routes(f"{path}/{entry.name}", entry)
+        elif _extension(entry) in _TYPES:
+            yield _file_route(f"{path}/{entry.name}", entry)
+
+
+def _file_route(path: str, file: Traversable) -> Route:
+    content = file.read_bytes()
+    tag = f'"{hashlib.sha256(content).hexdigest()[:16]}"'
+    headers = {"etag": tag, "cache-control": "no-cache"}
+
+    async def static_file(request: Request) -> Response:
+        if request.headers.get("if-none-match") == tag:
+            return Response(status_code=304, headers=headers)
+        return Response(content, headers=headers, media_type=_TYPES[_extension(file)])
+
+    return Route(path, static_file)
+
+
+def _extension(file: Traversable) -> str:
+    return file.name.rpartition(".")[2]

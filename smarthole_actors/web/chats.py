@@ -11,49 +11,47 @@ from starlette.responses import Response
 from smarthole_actors.errors import ConversationBusy, MailboxFull
 from smarthole_actors.records import Conversation
 from smarthole_actors.settings import Settings
-from smarthole_actors.web.replies import json_reply
-from smarthole_actors.web.requests import SMALL_BODY, json_object, validated
-from smarthole_actors.web.visit import Chats, Visit
+from smarthole_actors.web.api import SMALL_BODY, ApiCall, Chats, json_object, json_reply, validated
 
 _LONGEST_JSON_ESCAPE = len(r"\u0000")
 
 
-class _Message(BaseModel):
+class _MessageBody(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     text: str
     id: str | None = None
 
 
-class _Sending(BaseModel):
+class _SendQuery(BaseModel):
     reply: bool = False
 
 
-class _Ending(BaseModel):
+class _EndBody(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     title: str | None = None
 
 
-class _Page(BaseModel):
+class _PageQuery(BaseModel):
     limit: Annotated[int, Field(ge=1, le=1_000)] = 50
     before: str | None = None
 
 
-async def send_message(visit: Visit) -> Response:
-    key, request = visit.key(), visit.request
-    limit = (visit.local.settings if visit.local else Settings()).max_message_bytes
+async def send_message(call: ApiCall) -> Response:
+    key, request = call.key(), call.request
+    limit = (call.local.settings if call.local else Settings()).max_message_bytes
     body = await json_object(request, limit * _LONGEST_JSON_ESCAPE + SMALL_BODY)
-    message = validated(_Message, body)
+    message = validated(_MessageBody, body)
     if len(message.text.encode(errors="surrogatepass")) > limit:
         raise HTTPException(413, f"The message is larger than the limit of {limit:,} bytes.")
     if not message.text.strip():
         raise HTTPException(422, "text: It is empty or blank.")
-    wants_reply = validated(_Sending, request.query_params).reply
-    send = visit.chats.ask if wants_reply else visit.chats.tell
+    wants_reply = validated(_SendQuery, request.query_params).reply
+    send = call.chats.ask if wants_reply else call.chats.tell
     try:
         answer = await send(
-            key, message.text, message_id=message.id, user=visit.access.user, wait=False
+            key, message.text, message_id=message.id, user=call.access.user, wait=False
         )
     except ConversationBusy:
         raise HTTPException(429, "This chat is still answering. Try again after that.") from None
@@ -62,20 +60,20 @@ async def send_message(visit: Visit) -> Response:
     return json_reply(answer, 200 if wants_reply else 202)
 
 
-async def end(visit: Visit) -> Response:
-    key = visit.key()
-    await visit.chats.end(key, title=validated(_Ending, await json_object(visit.request)).title)
+async def end(call: ApiCall) -> Response:
+    key = call.key()
+    await call.chats.end(key, title=validated(_EndBody, await json_object(call.request)).title)
     return json_reply({"key": key})
 
 
-async def cancel(visit: Visit) -> Response:
-    key = visit.key()
-    return json_reply({"key": key, "cancelled": await visit.chats.cancel(key)})
+async def cancel(call: ApiCall) -> Response:
+    key = call.key()
+    return json_reply({"key": key, "cancelled": await call.chats.cancel(key)})
 
 
-async def status(visit: Visit) -> Response:
-    key = visit.key()
-    latest = await visit.chats.history(key, limit=1)
+async def status(call: ApiCall) -> Response:
+    key = call.key()
+    latest = await call.chats.history(key, limit=1)
     current = next((each for each in latest if each.ended_at is None), None)
     return json_reply(
         {
@@ -88,13 +86,13 @@ async def status(visit: Visit) -> Response:
     )
 
 
-async def conversations(visit: Visit) -> Response:
-    key = visit.key()
-    page = validated(_Page, visit.request.query_params)
+async def conversations(call: ApiCall) -> Response:
+    key = call.key()
+    page = validated(_PageQuery, call.request.query_params)
     # One more than is shown tells whether there are more.
-    found = await _latest(visit.chats, key, page.limit + 1, page.before)
+    found = await _latest(call.chats, key, page.limit + 1, page.before)
     shown = found[-page.limit :]
-    if not visit.access.retrospections:
+    if not call.access.retrospections:
         shown = [_without_review(each) for each in shown]
     return json_reply({"conversations": shown, "more": len(found) > len(shown)})
 

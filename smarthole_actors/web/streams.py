@@ -13,14 +13,13 @@ from starlette.types import Receive, Scope, Send
 from smarthole_actors.actors.supervisor import open_nursery
 from smarthole_actors.errors import SmartHoleError, ViewLagged
 from smarthole_actors.views.view import View
-from smarthole_actors.web.replies import dumps
-from smarthole_actors.web.visit import Visit
+from smarthole_actors.web.api import ApiCall, dumps
 
 HEARTBEAT_SECONDS = 15.0
 STREAMS_PER_KEY = 100
 
 
-class Streams:
+class OpenStreams:
     """The open streams of one runtime.
 
     Attributes:
@@ -34,11 +33,11 @@ class Streams:
 
 
 class EventStream(Response):
-    def __init__(self, visit: Visit, streams: Streams) -> None:
-        self._visit = visit
+    def __init__(self, call: ApiCall, streams: OpenStreams) -> None:
+        self._call = call
         self._streams = streams
-        self._key = visit.key()
-        request = visit.request
+        self._key = call.key()
+        request = call.request
         self._after = request.headers.get("last-event-id") or request.query_params.get("after")
         self._sending = anyio.Lock(fast_acquire=True)
         self.status_code = 200
@@ -58,7 +57,7 @@ class EventStream(Response):
         per_key[key] += 1
         try:
             # Entered before the headers go out: whoever has them misses nothing from then on.
-            async with self._visit.chats.view(key, after=self._after or None) as view:
+            async with self._call.chats.view(key, after=self._after or None) as view:
                 await send(
                     {"type": "http.response.start", "status": 200, "headers": self.raw_headers}
                 )
@@ -96,7 +95,7 @@ class EventStream(Response):
     async def _relay(self, view: View, write: Callable[[str], Awaitable[None]]) -> None:
         cursor = await self._relay_until_lagged(view, write)
         while cursor is not None:
-            async with self._visit.chats.view(self._key, after=cursor) as resumed:
+            async with self._call.chats.view(self._key, after=cursor) as resumed:
                 cursor = await self._relay_until_lagged(resumed, write)
 
     async def _relay_until_lagged(
@@ -104,7 +103,7 @@ class EventStream(Response):
     ) -> str | None:
         try:
             async for event in view:
-                if event.type != "retrospection" or self._visit.access.retrospections:
+                if event.type != "retrospection" or self._call.access.retrospections:
                     await write(f"id: {event.cursor}\ndata: {dumps(event)}\n\n")
         except ViewLagged as lagged:
             return lagged.cursor
@@ -114,8 +113,8 @@ class EventStream(Response):
         """Also ends the stream of a visitor who has lost the right to it."""
         while True:
             await anyio.sleep(HEARTBEAT_SECONDS)
-            self._visit = await self._visit.ask_again()
-            self._visit.key()
+            self._call = await self._call.reauthorize()
+            self._call.key()
             await write(":\n\n")
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import httpx
 
-from smarthole_actors.llm.clients import shared_ssl_context
+from smarthole_actors.llm.pool import shared_ssl_context
 
 VERSION = "1.8.1"
 HERE = Path(__file__).parent

@@ -5,8 +5,7 @@ import pytest
 
 from smarthole_actors.errors import InvalidSettings, RuntimeClosed
 from smarthole_actors.llm import Completion, Usage
-from smarthole_actors.llm.clients import shared_ssl_context
-from smarthole_actors.llm.pool import CALLS_PER_CLIENT, MAX_IDLE_CLIENTS, Models
+from smarthole_actors.llm.pool import CALLS_PER_CLIENT, MAX_IDLE_CLIENTS, Models, shared_ssl_context
 from tests.llm.mock import HELLO
 from tests.support import virtual_time
 

@@ -14,7 +14,7 @@ from smarthole_actors.llm import (
     ToolSpec,
     UserMessage,
 )
-from smarthole_actors.llm.wire.history import CLOSING, OPENING, UNANSWERED, UserTurn, alternating
+from smarthole_actors.llm.history import CLOSING, OPENING, UNANSWERED, UserTurn, alternating
 from smarthole_actors.testing import run_in_virtual_time
 from tests.llm.mock import Mock, each_provider
 from tests.llm.streams import stream

@@ -10,7 +10,7 @@ import pytest
 
 from smarthole_actors.errors import ModelError
 from smarthole_actors.llm import Request, ToolResult, Usage, UserMessage
-from smarthole_actors.llm.clients import new_client
+from smarthole_actors.llm.pool import new_client
 from tests.llm.fake_server import Drop, Fail, Hang, Say, fake_server
 from tests.llm.mock import HELLO, MODELS, each_provider
 from tests.support import real_time

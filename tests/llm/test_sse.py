@@ -1,7 +1,7 @@
 import pytest
 
-from smarthole_actors.llm.wire.failure import Failure
-from smarthole_actors.llm.wire.sse import MAX_EVENT_BYTES, Event, EventParser
+from smarthole_actors.llm.failures import AttemptFailed
+from smarthole_actors.llm.sse import MAX_EVENT_BYTES, EventParser, ServerEvent
 
 
 def parse(*chunks):
@@ -24,12 +24,12 @@ def parse(*chunks):
     ],
 )
 def test_events_are_the_same_whole_and_byte_by_byte(body, expected):
-    events = [Event(*event) for event in expected]
+    events = [ServerEvent(*event) for event in expected]
     assert parse(body) == events
     assert parse(*(bytes([byte]) for byte in body)) == events
 
 
 @pytest.mark.parametrize("piece", [b"x" * 65_536, b"data: " + b"x" * 65_536 + b"\n", b"{" * 65_536])
 def test_an_endless_event_is_refused(piece):
-    with pytest.raises(Failure, match="more than 8 MiB"):
+    with pytest.raises(AttemptFailed, match="more than 8 MiB"):
         parse(*[piece] * (MAX_EVENT_BYTES // 65_536 + 1))

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, RootModel, create_model
 
 from smarthole_actors.errors import InvalidInput, InvalidModelOutput
 from smarthole_actors.llm import complete_json
-from smarthole_actors.llm.schema import strict_schema
+from smarthole_actors.llm.structured import strict_schema
 from tests.llm.mock import HELLO, Mock, each_provider
 from tests.llm.streams import stream
 from tests.llm.wire_rules import CHECK_REQUEST, check_strict_schema

@@ -12,7 +12,7 @@ import httpx
 
 from smarthole_actors import open_runtime
 from smarthole_actors.actors.supervisor import open_nursery
-from smarthole_actors.llm.clients import shared_ssl_context
+from smarthole_actors.llm.pool import shared_ssl_context
 from smarthole_actors.web import ChatApp
 from tests.cli.harness import Running
 from tests.hosts import obey

@@ -8,7 +8,7 @@ from starlette.routing import Mount
 
 from smarthole_actors import InvalidSettings, open_runtime
 from smarthole_actors.web import Access, ChatApp
-from smarthole_actors.web.guards import Guard
+from smarthole_actors.web.access import HostGuard
 from tests.hosts import obey
 from tests.support import ROOT, real_time
 from tests.web.serving import TOKEN, listening, serving
@@ -67,7 +67,7 @@ async def test_foreign_hosts_and_origins_are_refused_even_with_the_token():
 
 def test_the_address_that_a_request_arrived_at_is_no_foreign_host():
     def check(host, server):
-        Guard([]).check({"headers": [(b"host", host.encode())], "server": (server, 80)})
+        HostGuard([]).check({"headers": [(b"host", host.encode())], "server": (server, 80)})
 
     check("192.0.2.1:80", "192.0.2.1")
     check("[2001:db8::1]", "2001:db8::1")

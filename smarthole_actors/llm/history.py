@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import groupby
 
+from smarthole_actors.llm.json_values import portable
 from smarthole_actors.llm.protocol import (
     AssistantMessage,
     ModelMessage,
@@ -17,7 +18,6 @@ from smarthole_actors.llm.protocol import (
     ToolResult,
     UserMessage,
 )
-from smarthole_actors.llm.wire.values import portable
 
 OPENING = "(The conversation starts here.)"
 CLOSING = "(Continue.)"

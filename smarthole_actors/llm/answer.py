@@ -5,10 +5,10 @@ import secrets
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
+from smarthole_actors.llm.failures import AttemptFailed, reported
+from smarthole_actors.llm.json_values import portable
 from smarthole_actors.llm.protocol import Completion, StopReason, ToolRequest, Usage
-from smarthole_actors.llm.wire.failure import Failure, reported
-from smarthole_actors.llm.wire.sse import Event
-from smarthole_actors.llm.wire.values import portable
+from smarthole_actors.llm.sse import ServerEvent
 from smarthole_actors.records import Json
 from smarthole_actors.text import well_formed
 
@@ -44,7 +44,7 @@ class PartialCall:
         return ToolRequest(call_id, name, {}, malformed=source)
 
 
-class Answer(ABC):
+class PartialAnswer(ABC):
     """It `is_whole` from the provider's terminal signal on, and `is_over` once nothing follows."""
 
     def __init__(self) -> None:
@@ -73,7 +73,7 @@ class Answer(ABC):
         """Take in the `[DONE]` that ends some streams."""
         self.is_over = True
 
-    def add(self, event: Event) -> str:
+    def add(self, event: ServerEvent) -> str:
         """Take in `event`, and return the text that is now ready to show."""
         if self.is_over:
             return ""
@@ -81,12 +81,14 @@ class Answer(ABC):
             return self._add_text(self._read(event))
         except _SHAPE_ERRORS:
             if event.kind != "document" and not event.data.rstrip().endswith("}"):
-                raise Failure("sent a broken event", event.data, transient=True) from None
-            raise Failure("sent an unreadable answer", event.data, advice=_WRONG_PROTOCOL) from None
+                raise AttemptFailed("sent a broken event", event.data, transient=True) from None
+            raise AttemptFailed(
+                "sent an unreadable answer", event.data, advice=_WRONG_PROTOCOL
+            ) from None
 
     def completion(self) -> Completion:
         if not self.is_whole:
-            raise Failure("stopped before the end of its answer", transient=True)
+            raise AttemptFailed("stopped before the end of its answer", transient=True)
         refusal = well_formed("".join(self.refusal))
         if refusal or self.stop == "refusal":
             return Completion(stop="refusal", refusal=refusal or None, usage=self.usage)
@@ -103,7 +105,7 @@ class Answer(ABC):
             provider_state=portable(self.provider_state()),
         )
 
-    def _read(self, event: Event) -> str:
+    def _read(self, event: ServerEvent) -> str:
         if event.kind == "error":
             raise reported(event.data)
         if event.data.strip() == "[DONE]":

@@ -1,24 +1,34 @@
-"""The settings that can be seen and changed over HTTP."""
+"""The settings that can be seen and changed over HTTP, and saving them in `settings.toml`."""
 
+import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from datetime import timedelta
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import anyio
+import tomlkit
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
+from tomlkit.items import Item
 
 from smarthole_actors.actors.supervisor import run_to_the_end
 from smarthole_actors.errors import InvalidSettings, describe
 from smarthole_actors.runtime import Runtime
 from smarthole_actors.settings import Settings
-from smarthole_actors.settings_file import SETTINGS_FILE, checked, most_like, read_layer
-from smarthole_actors.text import well_formed
-from smarthole_actors.web.replies import json_reply
-from smarthole_actors.web.requests import json_object
-from smarthole_actors.web.saving import save
-from smarthole_actors.web.visit import Visit
+from smarthole_actors.settings_file import (
+    SETTINGS_FILE,
+    checked,
+    most_like,
+    parse,
+    read_layer,
+    setting_named,
+)
+from smarthole_actors.text import decode, encode, line_end, well_formed
+from smarthole_actors.vault.files import Folder, rewrite
+from smarthole_actors.web.api import ApiCall, json_object, json_reply
 
 logger = logging.getLogger("smarthole_actors.web")
 
@@ -33,9 +43,10 @@ CHANGEABLE = (
     "enable_memories",
     "language",
 )
+_UNITS = (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1))
 
 
-class Preferences:
+class SettingsRoutes:
     """`fixed` says, for each setting that is not ours to change, what has fixed it."""
 
     def __init__(self, fixed: Mapping[str, str]) -> None:
@@ -56,8 +67,8 @@ class Preferences:
         }
         return settings.replace(**saved)
 
-    async def show(self, visit: Visit) -> Response:
-        settings = visit.as_operator().settings
+    async def show(self, call: ApiCall) -> Response:
+        settings = call.as_operator().settings
         return json_reply(
             _changeable(settings)
             | {
@@ -67,15 +78,15 @@ class Preferences:
             }
         )
 
-    async def change(self, visit: Visit) -> Response:
-        runtime = visit.as_operator()
-        changes = await json_object(visit.request)
+    async def change(self, call: ApiCall) -> Response:
+        runtime = call.as_operator()
+        changes = await json_object(call.request)
         for name, value in changes.items():
             self._check(name, value)
         async with self.changing:
             # Or a client that hangs up could leave a change in force, but not saved.
             await run_to_the_end(lambda: self._apply_and_save(runtime, changes))
-            return await self.show(visit)
+            return await self.show(call)
 
     def _check(self, name: str, value: object) -> None:
         if name in self._fixed:
@@ -108,3 +119,42 @@ class Preferences:
 
 def _changeable(settings: Settings) -> dict[str, Any]:
     return {name: getattr(settings, name) for name in CHANGEABLE}
+
+
+def save(vault: Path, values: Mapping[str, object], reset: Collection[str]) -> None:
+    """Those in `reset` are at their default, and so are taken out."""
+    rewrite(Folder(vault), SETTINGS_FILE, lambda content: edited(content or b"", values, reset))
+
+
+def edited(content: bytes, values: Mapping[str, object], reset: Collection[str]) -> bytes:
+    """The file with these values, and otherwise as its owner wrote it."""
+    spellings = {setting_named(key): key for key in parse(content, SETTINGS_FILE)}
+    text = decode(content)
+    document = tomlkit.parse(text.replace("\r\n", "\n"))
+    for name, value in values.items():
+        key = spellings.get(name, name)
+        # A line that carries a comment stays, or the comment would go with it.
+        old = document.item(key) if key in document else None
+        if name not in reset or (isinstance(old, Item) and old.trivia.comment):
+            document[key] = _as_toml(value)
+        elif old is not None:
+            del document[key]
+    return encode(document.as_string().replace("\n", line_end(text)), like=content)
+
+
+def _as_toml(value: object) -> Item:
+    if isinstance(value, bool):
+        return tomlkit.item(value)
+    if isinstance(value, timedelta):
+        seconds = value.total_seconds()
+        whole = [f"{seconds // size:.0f}{unit}" for unit, size in _UNITS if not seconds % size]
+        return tomlkit.item(whole[0] if whole else seconds)
+    return _as_string("" if value is None else str(value))
+
+
+def _as_string(text: str) -> Item:
+    """Over several lines where it has them, so that a prompt can be edited in the file."""
+    # JSON's escapes are valid in every version of TOML.
+    lines = [json.dumps(line, ensure_ascii=False)[1:-1] for line in text.split("\n")]
+    escaped = "\n".join(lines).replace("\x7f", r"\u007f")
+    return tomlkit.value(f'"""\n{escaped}"""' if len(lines) > 1 else f'"{escaped}"')

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from smarthole_actors import Settings
 from smarthole_actors.settings import DEFAULT_RETROSPECTION_PROMPT
 from smarthole_actors.settings_file import SETTINGS_FILE
-from smarthole_actors.web.saving import edited
+from smarthole_actors.web.settings import edited
 from tests.hosts import entry_ids
 from tests.support import real_time
 from tests.web.serving import serving

@@ -1,12 +1,15 @@
-"""Why one attempt failed, and whether another could go better."""
+"""Why one attempt to call a model failed, whether another could go better, and when."""
 
 import json
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
 
 import httpx
 
 from smarthole_actors.errors import describe
-from smarthole_actors.llm.wire.retry import is_transient, requested_wait
-from smarthole_actors.llm.wire.values import dump
+from smarthole_actors.llm.json_values import dump
 from smarthole_actors.records import Json
 
 # An error inside a stream arrives under status 200, so its type has to stand in for the status.
@@ -23,7 +26,7 @@ _STATUS_OF_ERROR_TYPE = {
 }
 
 
-class Failure(Exception):
+class AttemptFailed(Exception):
     """One failed attempt. It never leaves the client, which retries or raises `ModelError`.
 
     `what` continues a sentence that starts with the server. `detail` comes from outside, may
@@ -49,11 +52,11 @@ class Failure(Exception):
         self.wait = wait
 
 
-def rejected(response: httpx.Response, body: str) -> Failure:
+def rejected(response: httpx.Response, body: str) -> AttemptFailed:
     """The server answered with a status other than success."""
     status = response.status_code
     location = response.headers.get("location") if response.is_redirect else None
-    return Failure(
+    return AttemptFailed(
         f"answered {status} {httpx.codes.get_reason_phrase(status)}".rstrip(),
         f"it points to {location}" if location else _message_of(_error_in(body)),
         status=status,
@@ -62,11 +65,11 @@ def rejected(response: httpx.Response, body: str) -> Failure:
     )
 
 
-def reported(body: str) -> Failure:
+def reported(body: str) -> AttemptFailed:
     """The server answered with success, and put an error in the body."""
     error = _error_in(body)
     status = _status_of(error) if isinstance(error, dict) else None
-    return Failure(
+    return AttemptFailed(
         "reported an error",
         _message_of(error),
         status=status,
@@ -74,20 +77,20 @@ def reported(body: str) -> Failure:
     )
 
 
-def disconnected(error: Exception) -> Failure:
+def disconnected(error: Exception) -> AttemptFailed:
     """The network, or the HTTP exchange itself, broke down."""
     detail = describe(error)
     if "CERTIFICATE_VERIFY_FAILED" in detail:
         advice = "If you trust its issuer, name that certificate in SSL_CERT_FILE."
-        return Failure("has a certificate that cannot be verified", detail, advice=advice)
+        return AttemptFailed("has a certificate that cannot be verified", detail, advice=advice)
     if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout | httpx.ProxyError):
         advice = "Check that the server is running, and that base_url and any proxy are right."
-        return Failure("could not be reached", detail, advice=advice, transient=True)
+        return AttemptFailed("could not be reached", detail, advice=advice, transient=True)
     if isinstance(error, httpx.TimeoutException):
-        return Failure("did not answer in time", detail, transient=True)
+        return AttemptFailed("did not answer in time", detail, transient=True)
     if isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError | OSError):
-        return Failure("dropped the connection", detail, transient=True)
-    return Failure("could not be called", detail)
+        return AttemptFailed("dropped the connection", detail, transient=True)
+    return AttemptFailed("could not be called", detail)
 
 
 def _error_in(body: str) -> Json:
@@ -109,3 +112,33 @@ def _status_of(error: dict[str, Json]) -> int | None:
     if len(code) == 3 and code.isdecimal():
         return int(code)
     return _STATUS_OF_ERROR_TYPE.get(code) or _STATUS_OF_ERROR_TYPE.get(kind)
+
+
+def is_transient(status: int, headers: Mapping[str, str]) -> bool:
+    verdict = headers.get("x-should-retry", "").lower()
+    if verdict in ("true", "false"):
+        return verdict == "true"
+    return status in (408, 409, 429) or status >= 500
+
+
+def requested_wait(headers: Mapping[str, str]) -> float | None:
+    """Seconds that the server asks us to wait, if it names a time in the future."""
+    return next((seconds for seconds in _hints(headers) if seconds > 0), None)
+
+
+def _hints(headers: Mapping[str, str]) -> Iterator[float]:
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        with suppress(ValueError):
+            yield float(headers.get(name, "")) / per_second
+    if until := _date(headers.get("retry-after", "")):
+        # The server's own clock, where it shows it, cancels out any error in ours.
+        now = _date(headers.get("date", "")) or datetime.now(UTC)
+        yield (until - now).total_seconds()
+
+
+def _date(text: str) -> datetime | None:
+    try:
+        date = parsedate_to_datetime(text)
+    except (ValueError, OverflowError):
+        return None
+    return date if date.tzinfo else date.replace(tzinfo=UTC)

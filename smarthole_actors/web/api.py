@@ -1,0 +1,195 @@
+"""What the API's routes share: the call that they are given, reading its body, and JSON replies."""
+
+import json
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import aclosing
+from dataclasses import dataclass, fields, is_dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any, Protocol, TypeVar
+
+import anyio
+from pydantic import BaseModel, ValidationError
+from starlette.datastructures import Headers
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.types import Message as AsgiMessage
+from starlette.types import Receive, Scope, Send
+
+from smarthole_actors import errors
+from smarthole_actors.events import MessageAdded, Reply, TurnOutcome
+from smarthole_actors.records import Conversation, Json, Message, Receipt
+from smarthole_actors.runtime import Runtime
+from smarthole_actors.views.view import View
+from smarthole_actors.web.access import Access
+
+M = TypeVar("M", bound=BaseModel)
+SMALL_BODY = 256 * 1024
+DISCARD_SECONDS = 1.0
+_STATUS_OF: dict[type[Exception], int] = {
+    errors.InvalidInput: 422,
+    errors.InvalidSettings: 422,
+    errors.MailboxFull: 429,
+    errors.TurnFailed: 502,
+    errors.RuntimeClosed: 503,
+    errors.StorageError: 503,
+}
+_HEADERS_OF = {
+    401: {"www-authenticate": "Bearer"},
+    429: {"retry-after": "1"},
+    503: {"retry-after": "1"},
+}
+
+
+class Chats(Protocol):
+    """All that the chat routes ask of a runtime."""
+
+    async def ask(
+        self, key: str, text: str, *, message_id: str | None, user: str | None, wait: bool
+    ) -> Reply: ...
+
+    async def tell(
+        self, key: str, text: str, *, message_id: str | None, user: str | None, wait: bool
+    ) -> Receipt: ...
+
+    async def end(self, key: str, *, title: str | None = None) -> None: ...
+
+    async def cancel(self, key: str) -> bool: ...
+
+    async def history(self, key: str, *, limit: int | None = None) -> list[Conversation]: ...
+
+    def view(self, key: str, *, after: str | None = None) -> View: ...
+
+
+@dataclass(frozen=True, slots=True)
+class ApiCall:
+    """A request, its visitor's rights and the runtime. `reauthorize` asks for the rights again."""
+
+    request: Request
+    access: Access
+    chats: Chats
+    reauthorize: Callable[[], Awaitable["ApiCall"]]
+
+    @property
+    def local(self) -> Runtime | None:
+        """The runtime, if it is in this process. Only then has it settings and statistics."""
+        return self.chats if isinstance(self.chats, Runtime) else None
+
+    def key(self) -> str:
+        """The key in the path, which the visitor must be allowed."""
+        key: str = self.request.path_params["key"]
+        may_use = self.access.may_use
+        # Compared with True, since the result of an async function would count as a yes.
+        if key != self.access.key and not (may_use and may_use(key) is True):
+            raise HTTPException(403, "You may not use this chat.")
+        return key
+
+    def as_operator(self) -> Runtime:
+        if not self.access.operator:
+            raise HTTPException(403, "Only an operator may use the settings and the statistics.")
+        if self.local is None:
+            raise HTTPException(501, "This runtime's settings and statistics are not here.")
+        return self.local
+
+
+async def json_object(request: Request, limit: int = SMALL_BODY) -> dict[str, Any]:
+    """The body, whatever its Content-Type says. An empty one is an empty object."""
+    body = await _body(request, limit)
+    try:
+        value = json.loads(body) if body.strip() else {}
+    except (ValueError, RecursionError) as error:
+        raise HTTPException(400, f"The body is not valid JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise HTTPException(422, "The body must be a JSON object.")
+    return value
+
+
+def validated(form: type[M], values: Mapping[str, Any]) -> M:
+    try:
+        return form.model_validate(dict(values))
+    except ValidationError as invalid:
+        problems = [
+            f"{'.'.join(map(str, problem['loc'])) or 'A name':.60}: {problem['msg']}."
+            for problem in invalid.errors()[:5]
+        ]
+        raise HTTPException(422, " ".join(problems)) from None
+
+
+def draining_the_body(scope: Scope, receive: Receive, send: Send) -> tuple[Receive, Send]:
+    """Discard what is left of a body before answering, for a short while.
+
+    A client that is still sending would otherwise see a reset connection, and not the refusal.
+    """
+    headers = Headers(scope=scope)
+    unread = "transfer-encoding" in headers or headers.get("content-length", "0") != "0"
+
+    async def receive_and_note() -> AsgiMessage:
+        nonlocal unread
+        message = await receive()
+        unread = message.get("more_body", False)
+        return message
+
+    async def discard_and_send(message: AsgiMessage) -> None:
+        if unread and message["type"] == "http.response.start":
+            with anyio.move_on_after(DISCARD_SECONDS):
+                while unread:
+                    await receive_and_note()
+                    await anyio.lowlevel.checkpoint()
+        await send(message)
+
+    return receive_and_note, discard_and_send
+
+
+async def _body(request: Request, limit: int) -> bytes:
+    too_large = HTTPException(413, f"The body is larger than the limit of {limit:,} bytes.")
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and float(declared) > limit:
+        raise too_large
+    body = bytearray()
+    try:
+        async with aclosing(request.stream()) as pieces:
+            async for piece in pieces:
+                body += piece
+                if len(body) > limit:
+                    raise too_large
+    except ClientDisconnect:
+        raise HTTPException(400, "The connection closed before the body was complete.") from None
+    return bytes(body)
+
+
+def dumps(value: object) -> str:
+    """On one line and in ASCII, so that no text can break an event stream or its encoding."""
+    return json.dumps(value, default=_plain, separators=(",", ":"))
+
+
+def json_reply(
+    value: object, status: int = 200, headers: Mapping[str, str] | None = None
+) -> Response:
+    return Response(dumps(value) + "\n", status, headers, "application/json")
+
+
+def error_reply(error: HTTPException | errors.SmartHoleError) -> Response:
+    if isinstance(error, HTTPException):
+        status, cause, headers = error.status_code, error.detail, dict(error.headers or {})
+    else:
+        status = next((code for kind, code in _STATUS_OF.items() if isinstance(error, kind)), 500)
+        cause, headers = str(error), {}
+    return json_reply({"error": cause}, status, _HEADERS_OF.get(status, {}) | headers)
+
+
+def _plain(value: object) -> Json:
+    if isinstance(value, datetime):
+        return value.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    if isinstance(value, timedelta):
+        seconds = value.total_seconds()
+        return int(seconds) if seconds.is_integer() else seconds
+    if not is_dataclass(value):
+        raise TypeError(f"{type(value).__name__} has no JSON form")
+    record = {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, Message):
+        del record["data"]  # It is the host's own, and may be private.
+    elif isinstance(value, MessageAdded):
+        record |= {"role": value.role, "text": value.text, "user": value.user}
+    elif isinstance(value, TurnOutcome):
+        record["message_id"] = value.message_id
+    return record
