@@ -1,36 +1,22 @@
-"""Reads one note, and lists what a folder holds."""
+"""Reads one note as numbered lines, and says what counts as a note."""
 
-import os
-import time
-from contextlib import suppress
-from datetime import UTC, datetime
+import stat
 from pathlib import Path
-from typing import NamedTuple
 
 from smarthole_actors.agent.vault.fence import Fence
-from smarthole_actors.agent.vault.globs import Glob
-from smarthole_actors.agent.vault.notes import check_note, line_count, split_after, text_of
 from smarthole_actors.errors import InvalidInput
-from smarthole_actors.text import counted
+from smarthole_actors.text import counted, decode
 
+SIZE_LIMIT = 16 * 1024 * 1024
 LINE_LIMIT = 2_000
 CHARACTER_LIMIT = 100_000
-LIST_LIMIT = 1_000
-WALK_SECONDS = 5.0
-
-
-class Found(NamedTuple):
-    name: str
-    path: str
-    is_folder: bool
-    modified: float
 
 
 def read(fence: Fence, path: str, start: int | None, end: int | None) -> str:
     file = fence.to_read(path)
     name = fence.name(file)
     check_note(file, name)
-    text = text_of(file.read_bytes(), name)
+    text = note_text(file.read_bytes(), name)
     start, total = start or 1, line_count(text)
     if not total and start == 1:
         return f"{name} is empty."
@@ -56,49 +42,35 @@ def read(fence: Fence, path: str, start: int | None, end: int | None) -> str:
     return "\n".join(shown)
 
 
-def listing(fence: Fence, pattern: str, path: str, most: int) -> str:
-    folder = fence.to_read(path)
-    if folder != fence.root and not folder.is_dir():
-        raise InvalidInput(f"There is no folder {path}.")
-    found, notices = find(fence, folder, Glob(pattern))
-    most = min(most, LIST_LIMIT)
-    if len(found) > most:
-        notices.append(f"[The newest {most:,} of {len(found):,}.]")
-    rows = [
-        f"{each.name}{'/' * each.is_folder}  (modified {_local(each.modified)})"
-        for each in found[:most]
-    ]
-    return "\n".join([*(rows or [f"Nothing matches {pattern}."]), *notices])
+def check_note(path: Path, name: str) -> None:
+    """Refuse what cannot be taken into memory as a note."""
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        raise InvalidInput(f"There is no file {name}. Find it with list_files.") from None
+    if not stat.S_ISREG(status.st_mode):
+        raise InvalidInput(f"{name} is not a file. To look into a folder, use list_files.")
+    check_size(status.st_size, name)
 
 
-def find(fence: Fence, folder: Path, glob: Glob) -> tuple[list[Found], list[str]]:
-    """What matches below a folder, newest first, and notices of what was left out."""
-    base = "" if folder == fence.root else f"{fence.name(folder)}/"
-    deadline = time.monotonic() + WALK_SECONDS
-    found: list[Found] = []
-    notices = []
-    pending = [(entry, entry.name) for entry in _entries(folder)]
-    while pending:
-        if time.monotonic() > deadline:
-            notices.append(f"[Stopped looking after {WALK_SECONDS:g} s. Narrow the pattern.]")
-            break
-        entry, name = pending.pop()
-        with suppress(OSError):  # Gone meanwhile, a broken link, or not ours to read.
-            if not fence.admits_entry(entry):
-                continue
-            if glob.matches(name):
-                found.append(Found(base + name, entry.path, entry.is_dir(), entry.stat().st_mtime))
-            # A link's target is in the root too, so it is found under its own name.
-            if entry.is_dir(follow_symlinks=False) and name.count("/") + 1 < glob.depth:
-                pending += [(inner, f"{name}/{inner.name}") for inner in _entries(entry.path)]
-    return sorted(found, key=lambda each: (-each.modified, each.name)), notices
+def check_size(size: int, name: str) -> None:
+    if size > SIZE_LIMIT:
+        raise InvalidInput(f"{name} is past the limit of {SIZE_LIMIT // 2**20} MiB for a note.")
 
 
-def _entries(folder: str | Path) -> list[os.DirEntry[str]]:
-    with suppress(FileNotFoundError):  # A key's root is made by its first write.
-        return list(os.scandir(folder))
-    return []
+def note_text(content: bytes, name: str) -> str:
+    text = decode(content)
+    if "\0" in text:
+        raise InvalidInput(f"{name} is not a text file.")
+    return text
 
 
-def _local(timestamp: float) -> str:
-    return f"{datetime.fromtimestamp(timestamp, UTC).astimezone():%Y-%m-%d %H:%M}"
+def line_count(text: str) -> int:
+    """Only a line feed ends a line, as in an editor."""
+    return text.count("\n") + (text[-1:] not in ("", "\n"))
+
+
+def split_after(text: str, line: int) -> tuple[str, str]:
+    """The first so many lines, and the rest."""
+    tail = text.split("\n", line)[-1] if line < line_count(text) else ""
+    return text[: len(text) - len(tail)], tail

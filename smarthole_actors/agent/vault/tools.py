@@ -10,12 +10,10 @@ from pydantic import AfterValidator, BaseModel, Field
 from smarthole_actors.actors.thread import run_in_thread
 from smarthole_actors.agent.recall import get_conversation
 from smarthole_actors.agent.tools import ToolFunction
-from smarthole_actors.agent.vault.fence import Fence
-from smarthole_actors.agent.vault.notes import Delete, Edit, Insert, Replace
-from smarthole_actors.agent.vault.reading import listing, read
-from smarthole_actors.agent.vault.roots import Root, root_of
-from smarthole_actors.agent.vault.searching import search
-from smarthole_actors.agent.vault.writing import Editor
+from smarthole_actors.agent.vault.fence import Fence, Root, root_of
+from smarthole_actors.agent.vault.reading import read
+from smarthole_actors.agent.vault.searching import listing, search
+from smarthole_actors.agent.vault.writing import Delete, Edit, Editor, Insert, Replace
 from smarthole_actors.conversation.turn import Turn
 from smarthole_actors.errors import InvalidInput, InvalidSettings, StorageError
 from smarthole_actors.text import well_formed

@@ -1,25 +1,80 @@
 """Changes notes, inside the vault writer. What a change replaces is kept first."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 from smarthole_actors.agent.vault.fence import Fence
-from smarthole_actors.agent.vault.notes import (
-    Edit,
+from smarthole_actors.agent.vault.reading import (
     check_note,
     check_size,
-    text_of,
-    with_line_ends_of,
+    line_count,
+    note_text,
+    split_after,
 )
 from smarthole_actors.errors import InvalidInput
-from smarthole_actors.text import counted, encode
+from smarthole_actors.text import counted, encode, line_end
 from smarthole_actors.vault.files import Files, keep_version, rewrite
 
 # Finder and git leave these in ordinary folders, and they must not pin them down.
 _CLUTTER = (".DS_Store", ".gitkeep")
+_LINE_END = re.compile(r"\r?\n")
+
+
+@dataclass(frozen=True)
+class Replace:
+    old: str
+    new: str
+    everywhere: bool
+
+    def apply(self, text: str) -> tuple[str, str]:
+        """The new text, and what was done."""
+        if not self.old:
+            raise InvalidInput("old_text is empty. To add lines, use insert_after_line.")
+        # The model sees no line ends, so it cannot know which kind the file has.
+        spellings = (_with_line_ends_of(text, self.old), self.old, self.old.replace("\n", "\r\n"))
+        old = next((each for each in spellings if each in text), None)
+        if old is None:
+            raise InvalidInput("old_text is not in the file. Copy it without the line numbers.")
+        found = text.count(old)
+        count = found if self.everywhere else 1
+        check_size(len(text) + count * (len(self.new) - len(old)), "The result")
+        changed = text.replace(old, _with_line_ends_of(text, self.new), count)
+        return changed, f"Replaced {count} of {counted(found, 'occurrence')}"
+
+
+@dataclass(frozen=True)
+class Insert:
+    after_line: int
+    content: str
+
+    def apply(self, text: str) -> tuple[str, str]:
+        if not 0 <= self.after_line <= line_count(text):
+            raise _out_of_range(text)
+        head, tail = split_after(text, self.after_line)
+        end = line_end(text)
+        added = _with_line_ends_of(text, self.content).removesuffix(end)
+        at_open_end = head and not head.endswith("\n")
+        changed = head + end + added if at_open_end else head + added + end + tail
+        return changed, f"Inserted {counted(added.count(end) + 1, 'line')}"
+
+
+@dataclass(frozen=True)
+class Delete:
+    start: int
+    end: int
+
+    def apply(self, text: str) -> tuple[str, str]:
+        if not 1 <= self.start <= self.end <= line_count(text):
+            raise _out_of_range(text)
+        head, tail = split_after(text, self.start - 1)[0], split_after(text, self.end)[1]
+        return head + tail, f"Deleted {counted(self.end - self.start + 1, 'line')}"
+
+
+Edit = Replace | Insert | Delete
 
 
 @dataclass(frozen=True)
@@ -34,7 +89,7 @@ class Editor:
         existed = file.exists()
         if existed:
             check_note(file, path)
-        size = self._change(file, lambda old: with_line_ends_of(old, content) if old else content)
+        size = self._change(file, lambda old: _with_line_ends_of(old, content) if old else content)
         done = "Replaced" if existed else "Created"
         return f"{done} {self.fence.name(file)} ({counted(size, 'byte')})."
 
@@ -92,7 +147,7 @@ class Editor:
 
         def change_bytes(before: bytes | None) -> bytes:
             content = before or b""
-            text = change(text_of(content, name))
+            text = change(note_text(content, name))
             if "\0" in text:  # No tool would take it for a note again.
                 raise InvalidInput("A note cannot hold the NUL character. Leave it out.")
             after = encode(text, like=content)
@@ -113,3 +168,11 @@ def _check_names_a_file(path: str) -> None:
 def _differ_in_case_alone(old: Path, new: Path) -> bool:
     """True only on a disk that ignores letter case, where `new` seems to exist already."""
     return new.exists() and new.samefile(old) and new not in new.parent.iterdir()
+
+
+def _with_line_ends_of(model: str, text: str) -> str:
+    return _LINE_END.sub(line_end(model), text)
+
+
+def _out_of_range(text: str) -> InvalidInput:
+    return InvalidInput(f"That is out of range: the file has {counted(line_count(text), 'line')}.")

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from smarthole_actors import InvalidSettings
 from smarthole_actors.agent import vault_tools
-from smarthole_actors.agent.vault.roots import root_of
+from smarthole_actors.agent.vault.fence import root_of
 
 EVERYTHING = [
     ("list_files", {"pattern": "**"}),

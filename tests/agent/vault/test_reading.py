@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from smarthole_actors import Agent, open_runtime
 from smarthole_actors.agent import vault_tools
-from smarthole_actors.agent.vault import notes, reading, searching
-from smarthole_actors.agent.vault.globs import Glob
+from smarthole_actors.agent.vault import reading, searching
+from smarthole_actors.agent.vault.searching import Glob
 from smarthole_actors.testing import ScriptedModel
 from tests.agent.vault.conftest import asking_for
 from tests.support import real_time
@@ -65,7 +65,7 @@ def test_what_cannot_be_read_says_why(vault, arguments, problem):
     vault.put("photo.png", b"\x89PNG\0")
     vault.put("Twins/Note.md"), vault.put("Twins/NOTE.md")
     os.mkfifo(vault / "pipe.md")
-    os.truncate(vault.put("huge.md"), notes.SIZE_LIMIT + 1)
+    os.truncate(vault.put("huge.md"), reading.SIZE_LIMIT + 1)
     assert problem in vault.refusal("read_file", **arguments)
 
 
@@ -91,7 +91,7 @@ def test_a_list_is_capped_in_length_and_in_time(vault, monkeypatch):
     for number in range(1_001):
         vault.put(f"{number}.md")
     assert vault.use("list_files", max_results=5_000).endswith("[The newest 1,000 of 1,001.]")
-    monkeypatch.setattr(reading, "WALK_SECONDS", -1)
+    monkeypatch.setattr(searching, "WALK_SECONDS", -1)
     assert "Stopped looking" in vault.use("list_files")
 
 
@@ -129,10 +129,30 @@ def test_a_search_counts_files_and_shows_five_excerpts_of_each(vault):
     assert no_file.result.startswith("No file matches new.md")
 
 
-@pytest.mark.parametrize("pattern", ["(", "a{99999999999}", "(" * 500 + ")" * 500, "(?L)a"])
+@pytest.mark.parametrize("pattern", ["(", "a{99999999999}", "(" * 500 + ")" * 500, "(?au)a"])
 def test_a_broken_pattern_is_named(vault, pattern):
     vault.put("a.md", "a")
     assert "not a regular expression" in vault.refusal("search_files", pattern=pattern)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cause"),
+    [
+        ("(a{999}){999}", "repeats too much"),
+        ("(" * 18 + "ab" + ")+" * 18, "repeats too much"),
+        ("(?ix)(a{999}) {999}", "without the flag x"),
+    ],
+)
+def test_a_pattern_that_would_fill_the_memory_is_refused(vault, pattern, cause):
+    vault.put("a.md", "a")
+    assert cause in vault.refusal("search_files", pattern=pattern)
+
+
+def test_an_ordinary_pattern_may_have_many_repeats(vault):
+    line = "# 2026-01-12 10.0.0.1 ann@example.com"
+    vault.put("a.md", line.encode() + b" caf\xe9")
+    pattern = r"^#+ \d{4}(-\d{2}){2} (\d{1,3}\.){3}\d+ (\w+)@(\w+\.)+\w{2,}"
+    assert vault.use("search_files", pattern=pattern) == f"a.md\n1: {line} caf\ufffd"
 
 
 @real_time
@@ -141,7 +161,7 @@ async def test_a_runaway_pattern_is_stopped_and_others_are_answered_meanwhile(
 ):
     monkeypatch.setattr(searching, "SEARCH_SECONDS", 3)
     vault.put("a.md", "a" * 100 + "!")
-    model = ScriptedModel(asking_for("search_files", pattern="(a+)+$"), default="Hello")
+    model = ScriptedModel(asking_for("search_files", pattern="(a|aa)+$"), default="Hello")
     agent = Agent(tools=vault_tools("."))
     async with open_runtime(with_vault(), responder=agent, model=model) as runtime:
         await runtime.tell("ann", "Search", message_id="1")
