@@ -1,26 +1,22 @@
 """Reads and changes notes: their lines, and the YAML front matter between two `---` lines on top.
 
-`read_note` is for reading many notes. `Document` is for changing one, and keeps the order, comments
-and quotes of its fields, its BOM and its line ends. Each call makes its own YAML object, since one
-cannot be shared between threads.
+`read_note` is for reading many notes, and `Document` for changing one. A change replaces only the
+text of the values that it sets, so comments, quotes, encoding and line ends stay as they were.
 """
 
-import functools
-import io
+import difflib
 import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+import yaml
 
 from smarthole_actors.errors import InvalidInput, StorageError
-from smarthole_actors.text import decode, encode, line_end, one_line
+from smarthole_actors.text import decode, encode, one_line
 from smarthole_actors.vault.files import Files, rewrite
-
-if TYPE_CHECKING:
-    from ruamel.yaml import YAML
 
 T = TypeVar("T")
 Value: TypeAlias = "str | list[Value] | dict[str, Value] | None"
@@ -32,13 +28,10 @@ _OPENING = re.compile(r"\s*?^---[ \t]*\n", re.MULTILINE)
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.MULTILINE)
 # Pasted from a web page, where YAML wants a space.
 _NO_BREAK_SPACE = re.compile(r"^([\w-]+:| *-)\xa0", re.MULTILINE)
-
-# The plain forms that nearly all notes keep to. Any other line sends the note to the YAML parser.
-_FIELD = re.compile(r"([A-Za-z_][\w-]{0,99}):(?: +(.*))?")
-_ITEM = re.compile(r"( *)- +(.+)")
-_SCALAR = re.compile(r"""(\w(?:[^:#]|:(?=\S))*)|"([^"\\]*)"|'([^']*)'""")
-_FLOW_ITEM = re.compile(r"\w[\w ./+-]*")
-_NULLS = ("null", "Null", "NULL")
+# Pasted from a word processor. They end a line in YAML 1.1, but not in an editor.
+_SOFT_BREAK = re.compile("[\x85\u2028\u2029]")
+_NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|0o\d+")
+_NULLS = ("", "~", "null", "Null", "NULL")
 _TAG = "tag:yaml.org,2002:"
 
 
@@ -64,8 +57,8 @@ class Note(NamedTuple):
 def read_note(content: bytes | str) -> Note:
     """A note without front matter has no fields. Raises `BrokenFrontMatter`."""
     text = decode(content) if isinstance(content, bytes) else content
-    _, header, body = _split(text.removeprefix("\ufeff"))
-    return Note(_fields(header), body)
+    _, header, _, body = _split(_with_line_feeds(text.removeprefix("\ufeff")))
+    return Note(_parse(header).fields, body)
 
 
 class Document:
@@ -74,10 +67,8 @@ class Document:
     def __init__(self, content: bytes | None = None) -> None:
         """`None` starts a new note. Raises `BrokenFrontMatter`."""
         self._original = content
-        text = decode(content)
-        self._line_end = line_end(text)
-        self._lead, self._header, self.body = _split(text)
-        self._fields = _fields(self._header)
+        self._opening, self._header, self._closing, self.body = _split(text_of(content))
+        self._fields = _parse(self._header).fields
         self._changes: dict[str, object] = {}
 
     @property
@@ -90,9 +81,15 @@ class Document:
         self._changes |= fields
 
     def render(self) -> bytes:
-        header = _edited(self._header or "", self._changes) if self._changes else self._header
-        text = self.body if header is None else f"{self._lead}---\n{header}---\n{self.body}"
-        return encode(text.replace("\n", self._line_end), like=self._original)
+        """Raises `BrokenFrontMatter` if a field cannot be set without changing another."""
+        opening, header, closing = self._opening, self._header, self._closing
+        for name, value in self._changes.items():
+            header = _with_field(header, name, value)
+        if header and not opening:
+            opening = closing = "---\n"
+        if closing and self.body and not closing.endswith("\n"):
+            closing += "\n"
+        return content_of(opening + header + closing + self.body, like=self._original)
 
 
 class Shelf(NamedTuple, Generic[T]):
@@ -142,17 +139,30 @@ def edit_lines(files: Files, path: str, edit: Callable[[list[str]], list[str]]) 
     def change(content: bytes | None) -> bytes | None:
         before = lines_of(content)
         after = edit(list(before))
-        end = line_end(decode(content))
-        return (
-            None if after == before else encode("".join(each + end for each in after), like=content)
-        )
+        if after == before:
+            return None
+        return content_of("".join(f"{line}\n" for line in after), like=content)
 
     rewrite(files, path, change)
 
 
 def text_of(content: bytes | None) -> str:
-    text = decode(content)
-    return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+    """A file's text, with LF line ends."""
+    return _with_line_feeds(decode(content))
+
+
+def content_of(text: str, *, like: bytes | None) -> bytes:
+    """The reverse of `text_of`. If `like` mixes line ends, each line keeps its own."""
+    old = decode(like)
+    old_ends = re.findall(r"\r?\n" if "\n" in old else r"\r", old) or ["\n"]
+    *lines, rest = text.split("\n")
+    ends = [old_ends[0]] * len(lines)
+    if len(set(old_ends)) > 1:
+        matcher = difflib.SequenceMatcher(None, text_of(like).split("\n")[:-1], lines)
+        for _, was_at, was_until, is_at, is_until in matcher.get_opcodes():
+            count = min(was_until - was_at, is_until - is_at)
+            ends[is_at : is_at + count] = old_ends[was_at : was_at + count]
+    return encode("".join(map(str.__add__, lines, ends)) + rest, like=like)
 
 
 def lines_of(content: bytes | None) -> list[str]:
@@ -173,146 +183,164 @@ def time_of(text: str) -> datetime | None:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def _split(text: str) -> tuple[str, str | None, str]:
-    """Blank lines before the front matter, the YAML if there is any, and the body."""
-    text = text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+def _with_line_feeds(text: str) -> str:
+    return text.replace("\r\n", "\n") if "\n" in text else text.replace("\r", "\n")
+
+
+def _split(text: str) -> tuple[str, str, str, str]:
+    """The opening line, the YAML, the closing line and the body, which together are the text."""
     opening = _OPENING.match(text)
     if opening is None:
-        return "", None, text
+        return "", "", "", text
     closing = _CLOSING.search(text, opening.end())
     if closing is None:
         raise BrokenFrontMatter("The front matter has no closing '---' line.")
     header = text[opening.end() : closing.start()]
     if len(header) > MAX_CHARACTERS:
         raise BrokenFrontMatter(f"The front matter is longer than {MAX_CHARACTERS:,} characters.")
-    header = _NO_BREAK_SPACE.sub(r"\1 ", header)
-    return opening[0].partition("---")[0], header, text[closing.end() :]
+    return opening[0], header, closing[0], text[closing.end() :]
 
 
-def _fields(header: str | None) -> dict[str, Value]:
-    try:
-        return _scanned(header or "")
-    except _NotPlain:
-        return _parsed(header or "")
+class _Header:
+    """The fields, built from the parser's events, and where in the text each value stands.
 
+    PyYAML's own loading would turn `007` into 7, and overflow the C stack on deep nesting.
+    """
 
-class _NotPlain(Exception):
-    pass
+    def __init__(self, events: Iterator[Any]) -> None:
+        self.spans: dict[str, tuple[int, int]] = {}
+        """From the end of each field's name to the end of its value."""
+        self.indent = 0
+        self.brace: int | None = None
+        """Just behind the `{`, if the fields are written as `{name: value}`."""
+        self._events = events
+        self._anchors: dict[str, tuple[Value, int] | None] = {}
+        self._count = self._end = 0
+        documents = (each for each in events if isinstance(each, yaml.DocumentStartEvent))
+        fields = self._value(next(events), is_root=True) if next(documents, None) else {}
+        if not isinstance(fields, dict) or next(documents, None):
+            raise BrokenFrontMatter("The front matter must be lines of the form 'name: value'.")
+        self.fields = fields
 
+    def _value(self, event: Any, *, is_root: bool = False) -> Value:
+        if isinstance(event, yaml.AliasEvent):
+            return self._aliased(event)
+        count_before = self._count
+        self._add(1)
+        if event.anchor:
+            self._anchors[event.anchor] = None
+        value: Value
+        if isinstance(event, yaml.ScalarEvent):
+            self._passed(event)
+            is_bare = not event.style and event.tag in (None, "!")
+            is_null = event.tag == f"{_TAG}null" or (is_bare and event.value in _NULLS)
+            value = None if is_null else event.value
+        elif isinstance(event, yaml.SequenceStartEvent):
+            value = [self._value(item) for item in self._inside(event)]
+        else:
+            value = self._mapping(event, is_root)
+        if event.anchor:
+            self._anchors[event.anchor] = value, self._count - count_before
+        return value
 
-def _scanned(header: str) -> dict[str, Value]:
-    fields: dict[str, Value] = {}
-    open_name, indent = None, None
-    items: list[Value] = []
-    for line in header.split("\n"):
-        if not line.isprintable():
-            raise _NotPlain
-        line = line.rstrip(" ")
-        if (field := _FIELD.fullmatch(line)) and (name := field[1].lower()) not in fields:
-            fields[name] = _plain_value(field[2]) if field[2] else None
-            open_name, indent, items = None if field[2] else name, None, []
-        elif open_name and (item := _ITEM.fullmatch(line)) and indent in (None, item[1]):
-            items.append(_plain_value(item[2]))
-            fields[open_name], indent = items, item[1]
-        elif line:
-            raise _NotPlain
-    return fields
-
-
-def _plain_value(text: str) -> Value:
-    if scalar := _SCALAR.fullmatch(text):
-        return None if text in _NULLS else "".join(scalar.groups(""))
-    if text[0] + text[-1] == "[]":
-        items = [item.strip() for item in text[1:-1].split(",")] if text[1:-1].strip() else []
-        if all(map(_FLOW_ITEM.fullmatch, items)):
-            return [_plain_value(item) for item in items]
-    raise _NotPlain
-
-
-def _parsed(header: str) -> dict[str, Value]:
-    budget = iter(range(_MAX_VALUES))
-
-    def value_of(node: Any) -> Value:
-        if next(budget, None) is None:
-            raise BrokenFrontMatter(f"The front matter has more than {_MAX_VALUES:,} values.")
-        if node.id == "scalar":
-            return None if str(node.tag).endswith(":null") else str(node.value)
-        if node.id == "sequence":
-            return [value_of(item) for item in node.value]
+    def _mapping(self, start: Any, is_root: bool) -> dict[str, Value]:
         mapping: dict[str, Value] = {}
-        for key, value in node.value:
-            name = str(key.value if key.id == "scalar" else value_of(key)).lower()
+        if is_root and start.flow_style:
+            self.brace = start.end_mark.index
+        for key in self._inside(start):
+            name = str(getattr(key, "value", self._value(key))).lower()
             if name in mapping:
                 raise BrokenFrontMatter(f"The front matter sets {one_line(name, 60)} twice.")
-            mapping[name] = value_of(value)
+            name_end = self._end
+            mapping[name] = self._value(next(self._events))
+            if is_root:
+                self.spans[name], self.indent = (name_end, self._end), key.start_mark.column
         return mapping
 
-    with _yaml("safe") as yaml:
-        root = yaml.compose(header)
-        fields = {} if root is None else value_of(root)
-    if not isinstance(fields, dict):
-        raise BrokenFrontMatter("The front matter must be lines of the form 'name: value'.")
-    return fields
+    def _inside(self, start: Any) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield event
+        if start.flow_style:  # The end of a block lies behind the comments that follow it.
+            self._passed(event)
+
+    def _aliased(self, alias: Any) -> Value:
+        if alias.anchor not in self._anchors:
+            raise yaml.MarkedYAMLError(None, None, "found undefined alias", alias.start_mark)
+        if (anchored := self._anchors[alias.anchor]) is None:
+            raise RecursionError  # It stands inside of what it names.
+        self._passed(alias)
+        self._add(anchored[1])
+        return anchored[0]
+
+    def _passed(self, event: Any) -> None:
+        self._end = event.end_mark.index
+
+    def _add(self, values: int) -> None:
+        self._count += values
+        if self._count > _MAX_VALUES:
+            raise BrokenFrontMatter(f"The front matter has more than {_MAX_VALUES:,} values.")
 
 
-def _edited(header: str, changes: Mapping[str, object]) -> str:
-    with _yaml("rt") as yaml:
-        yaml.preserve_quotes = True
-        yaml.width = MAX_CHARACTERS
-        if re.search(r"^ +- ", header, re.MULTILINE):
-            yaml.indent(mapping=2, sequence=4, offset=2)
-        fields = yaml.load(header)
-        output = io.StringIO()
-        if not isinstance(fields, dict):  # Nothing, or only comments.
-            output.write(header)
-            fields = {}
-        spelled = {str(name).lower(): name for name in fields}
-        for name, value in changes.items():
-            fields[spelled.get(name.lower(), name)] = value
-        yaml.dump(fields, output)
-    return output.getvalue()
-
-
-@contextmanager
-def _yaml(kind: str) -> Iterator["YAML"]:
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
-    yaml = YAML(typ=kind, pure=True)
-    if kind == "rt":
-        yaml.Constructor, yaml.Representer = _keeping_spellings(yaml.Constructor, yaml.Representer)
-    yaml.composer.warn_double_anchors = False
+def _parse(header: str) -> _Header:
+    header = _NO_BREAK_SPACE.sub(r"\1 ", header)
     try:
-        yield yaml
-    except BrokenFrontMatter:
-        raise
+        try:
+            return _Header(yaml.parse(header, yaml.CBaseLoader))
+        except (yaml.YAMLError, UnicodeError):
+            # The slow parser also takes JSON's escapes of emoji, and names a cause more exactly.
+            return _Header(yaml.parse(_SOFT_BREAK.sub(" ", header), yaml.BaseLoader))
     except RecursionError:
         raise BrokenFrontMatter("The front matter is nested too deeply.") from None
-    # Constructors raise built-in errors, as for `!!int x`.
-    except (YAMLError, ValueError, TypeError, KeyError) as error:
+    except BrokenFrontMatter:
+        raise
+    # An escape such as "\Uffffffff" raises built-in errors.
+    except (yaml.YAMLError, ValueError, OverflowError) as error:
         mark = getattr(error, "problem_mark", None)
         where = f" on line {mark.line + 2}" if mark else ""
         problem = one_line(str(getattr(error, "problem", None) or error), 200)
         raise BrokenFrontMatter(f"The front matter is not valid YAML{where}: {problem}.") from None
 
 
-@dataclass(frozen=True, eq=False)
-class _Spelled:
-    tag: str
-    text: str
-
-
-@functools.cache
-def _keeping_spellings(constructor: Any, representer: Any) -> tuple[Any, Any]:
-    """Left alone, the library would respell `null`, `True` and times, and refuse a wrong date."""
-    constructor = type("Constructor", (constructor,), {})
-    representer = type("Representer", (representer,), {})
-    for kind in ("null", "bool", "timestamp"):
-        constructor.add_constructor(
-            _TAG + kind, lambda _, node: _Spelled(str(node.tag), node.value)
-        )
-    representer.add_representer(_Spelled, lambda self, it: self.represent_scalar(it.tag, it.text))
-    representer.add_representer(
-        type(None), lambda self, _: self.represent_scalar(_TAG + "null", "null")
+def _with_field(header: str, name: str, value: object) -> str:
+    """The YAML with one value replaced, or with one field added."""
+    old = _parse(header)
+    in_braces = old.brace is not None
+    dumped = yaml.dump(
+        {name: value},
+        Dumper=_Dumper,
+        default_flow_style=in_braces,
+        allow_unicode=True,
+        sort_keys=False,
+        width=MAX_CHARACTERS,
     )
-    return constructor, representer
+    list_indent = 2 if re.search(r"^ +- ", header, re.MULTILINE) else 0
+    field = (dumped[1:-2] if in_braces else dumped[:-1]).replace(
+        "\n", "\n" + " " * (old.indent + list_indent)
+    )
+    if span := old.spans.get(name.lower()):
+        end = len(header[: span[1]].rstrip(" \t\n"))
+        edited = header[: span[0]] + field[field.index(":") :] + header[end:]
+    elif in_braces:
+        edited = header[: old.brace] + field + ", " * bool(old.fields) + header[old.brace :]
+    else:
+        edited = f"{header}{' ' * old.indent}{field}\n"
+    with suppress(BrokenFrontMatter):
+        if _parse(edited).fields == old.fields | _parse(dumped).fields:
+            return edited
+    raise BrokenFrontMatter(
+        f"Setting {name} would change or break other fields of the front matter. "
+        "Write it as plain lines of the form 'name: value'."
+    )
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        """On one line, and in quotes where Obsidian, which reads YAML 1.2, would see a number."""
+        style = "'" if _NUMBER.fullmatch(data) else None if data.isprintable() else '"'
+        return self.represent_scalar(f"{_TAG}str", data, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)

@@ -69,7 +69,7 @@ def test_a_newer_or_damaged_journal_is_left_as_it_is(shell, vault, three):
         # httpx imports rich for a command of its own wherever click is installed.
         (
             "sys.modules['click'] = None; from smarthole_actors import *",
-            "typer rich prompt_toolkit starlette ruamel restate",
+            "typer rich prompt_toolkit starlette restate",
         ),
     ],
 )
