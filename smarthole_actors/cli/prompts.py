@@ -13,10 +13,11 @@ from typing import Generic, TypeAlias, TypeVar
 
 from smarthole_actors.cli.display import complain
 
+T = TypeVar("T")
 ReadLine: TypeAlias = Callable[[], Awaitable[str | None]]
+
 _ALL_BUT = re.compile(r"(?:all|a|y|yes)\b(?:\s+(?:but|except)\b(?=.*\d))?")
 _RANGE = re.compile(r"(\d{1,6})(?:-(\d{1,6}))?")
-T = TypeVar("T")
 
 
 def at_terminal() -> bool:

@@ -22,14 +22,17 @@ from smarthole_actors.llm.sse import EventParser
 from smarthole_actors.records import Json
 from smarthole_actors.text import one_line, well_formed
 
-MAX_DETAIL_CHARACTERS = 600
 logger = logging.getLogger("smarthole_actors.llm")
+
 # These and `backoff` are the numbers of the providers' SDKs.
 MAX_ATTEMPTS = 3
 LONGEST_WAIT = 120.0
+
 TIMEOUT = httpx.Timeout(600.0, connect=5.0)
+MAX_DETAIL_CHARACTERS = 600
 MAX_ERROR_BYTES = 64 * 1024
 MAX_RESPONSE_BYTES = 128 * 1024 * 1024
+
 _NETWORK_ERRORS = (httpx.HTTPError, OSError)
 # More than a socket read can hold; it only stops a transport that never waits.
 _MAX_BUFFERED_CHUNKS = 20_000
