@@ -18,15 +18,16 @@ from urllib.parse import quote, unquote
 from smarthole_actors.errors import StorageError
 from smarthole_actors.records import TITLE_LIMIT
 from smarthole_actors.text import decode, encode, line_end, one_line
-from smarthole_actors.vault.files import OWN_FOLDER, STATE_FOLDER, Files, rewrite
+from smarthole_actors.vault.files import OWN_FOLDER, Files, rewrite
 from smarthole_actors.vault.markdown import contained, literal
+from smarthole_actors.vault.staging import finish_saved_plan, saved_plan
 
 PATH = f"{OWN_FOLDER}/retrospection.md"
 SIZE_LIMIT = 8 * 1024 * 1024
 
 _ARCHIVE_NAME = re.compile(r"retrospection-\d{4}-\d\d-\d\d(?:-\d+)?\.md")
-# Names the archive that entries are moving to, for as long as they may be in both files.
-_MOVE_UNDER_WAY = f"{STATE_FOLDER}/archiving"
+# The plan that names the archive to which entries are moving, while they may be in both files.
+_MOVE_PLAN = "archiving"
 
 MARKER = re.compile(r"<!-- conversation: ([^\s<>]*) -->")
 
@@ -210,7 +211,7 @@ class RetrospectionFile:
         with self._files.locked():
             content = rewrite(self._files, PATH, lambda old: self._with_new(rendered, old))
             try:
-                if self._finish_move():
+                if finish_saved_plan(self._files, _MOVE_PLAN, self._trim):
                     content = self._files.read(PATH)
                 if content and len(content) > self._limit:
                     self._move_oldest(Page.parse(content))
@@ -278,18 +279,13 @@ class RetrospectionFile:
         if not oldest.body:
             return
         name = self._unused_archive_name()
-        rewrite(self._files, _MOVE_UNDER_WAY, lambda _: name.encode())
-        if self._files.replace(f"{OWN_FOLDER}/{name}", oldest.to_bytes(), expected=None):
-            self._finish_move()
-        else:
-            self._files.delete(_MOVE_UNDER_WAY)  # someone else just took the name
+        with saved_plan(self._files, _MOVE_PLAN, name):
+            # If someone else has just taken the name, the next write tries again.
+            if self._files.replace(f"{OWN_FOLDER}/{name}", oldest.to_bytes(), expected=None):
+                self._trim(name)
 
-    def _finish_move(self) -> bool:
-        """Trim what a move has copied to its archive. Return false if none was under way."""
-        noted = self._files.read(_MOVE_UNDER_WAY)
-        if noted is None:
-            return False
-        name = noted.decode(errors="replace")
+    def _trim(self, name: str) -> None:
+        """Cut from the main file what has been copied to this archive."""
         path = f"{OWN_FOLDER}/{name}"
         if _ARCHIVE_NAME.fullmatch(name) and (archive := self._page(path)).body:
             trimmed = rewrite(
@@ -300,8 +296,6 @@ class RetrospectionFile:
             # An entry that is still in both was edited since it was copied, and the edit wins.
             if edited := Page.parse(trimmed).conversation_ids() & archive.conversation_ids():
                 self._remove_from(path, edited)
-        self._files.delete(_MOVE_UNDER_WAY)
-        return True
 
     def _unused_archive_name(self) -> str:
         taken = set(self._files.names(OWN_FOLDER))

@@ -1,13 +1,19 @@
-"""Changes to several files that are worked out in full, and can be shown, before one is written."""
+"""Changes several files together, so that neither a failure nor a crash leaves half a change.
+
+`all_or_nothing` works a change out in full before it writes, and takes it back if a write fails.
+A crash gives no time for that. So such work has a plan that is saved first, that does no harm when
+it is applied twice, and that is dropped last. A job saves its plan in the journal. Work that runs
+without one uses `saved_plan`, and calls `finish_saved_plan` when it next runs.
+"""
 
 import difflib
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import PurePosixPath
 from typing import TypeVar
 
 from smarthole_actors.errors import StorageError
-from smarthole_actors.vault.files import REWRITE_ATTEMPTS, Files
+from smarthole_actors.vault.files import REWRITE_ATTEMPTS, STATE_FOLDER, Files, rewrite
 from smarthole_actors.vault.notes import text_of
 
 T = TypeVar("T")
@@ -96,3 +102,20 @@ def all_or_nothing(files: Files, work: Callable[[Staged], T]) -> T:
         f"Cannot write to the vault: a file changed during each of {REWRITE_ATTEMPTS} attempts. "
         "Pause the program that keeps saving it and try again."
     )
+
+
+@contextmanager
+def saved_plan(files: Files, name: str, plan: str) -> Iterator[None]:
+    """Keep `plan` in the vault until the block has run to its end. Hold the vault's lock."""
+    rewrite(files, f"{STATE_FOLDER}/{name}", lambda _: plan.encode())
+    yield
+    files.delete(f"{STATE_FOLDER}/{name}")
+
+
+def finish_saved_plan(files: Files, name: str, apply: Callable[[str], object]) -> bool:
+    """Apply and drop the plan of a block that was cut off. Return false if there is none."""
+    if (plan := files.read(f"{STATE_FOLDER}/{name}")) is None:
+        return False
+    apply(text_of(plan))
+    files.delete(f"{STATE_FOLDER}/{name}")
+    return True

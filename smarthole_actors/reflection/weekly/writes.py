@@ -9,8 +9,9 @@ from smarthole_actors.reflection.weekly.period import Period
 from smarthole_actors.reflection.weekly.report import ReportContents, ReportFile, render_report
 from smarthole_actors.reflection.weekly.results import Warnings
 from smarthole_actors.reflection.weekly.state import STATE, State, as_count, change_state
-from smarthole_actors.vault.files import STATE_FOLDER, Files, Folder, keep_version, rewrite
+from smarthole_actors.vault.files import Files, Folder, keep_version, rewrite
 from smarthole_actors.vault.markdown import plain
+from smarthole_actors.vault.staging import all_or_nothing, finish_saved_plan, saved_plan
 
 
 def save_review(
@@ -20,17 +21,17 @@ def save_review(
     period = contents.period
     if not rerun and (existing := mend_review(files, period, now, warn)):
         return existing, False
-    # The marker holds this run's number, so that mending counts the run once.
-    number = str(State.read(files).run_count + 1).encode()
-    rewrite(files, _marker(period), lambda _: number)
 
     def replace(old: bytes | None) -> bytes:
         if old:
             keep_version(files, files.root, period.path, old, now)
         return render_report(files, contents, old, now, warn)
 
-    report = ReportFile(rewrite(files, period.path, replace) or b"")
-    _record(files, period, report, now, warn, int(number))
+    # The plan is this run's number, so that mending counts the run once. The report has the rest.
+    number = State.read(files).run_count + 1
+    with saved_plan(files, _plan_name(period), str(number)):
+        report = ReportFile(rewrite(files, period.path, replace) or b"")
+        _record(files, period, report, now, warn, number)
     return report, True
 
 
@@ -38,10 +39,14 @@ def mend_review(files: Files, period: Period, now: datetime, warn: Warnings) -> 
     """The period's report if there is one, after any writes that were to follow it."""
     if (content := files.read(period.path)) is None:
         return None
-    report, state, marker = ReportFile(content), State.read(files), files.read(_marker(period))
-    if marker is not None:
-        _record(files, period, report, now, warn, as_count(marker.decode(errors="replace")))
-    elif state.last_period < period.id:
+    report = ReportFile(content)
+
+    def record(number: str) -> None:
+        _record(files, period, report, now, warn, as_count(number))
+
+    if finish_saved_plan(files, _plan_name(period), record):
+        return report
+    if (state := State.read(files)).last_period < period.id:
         _record(files, period, report, now, warn, state.run_count + 1)
     elif files.read(ledgers.DECISIONS) is None:
         _add_decisions(files, period, report, now)
@@ -59,25 +64,23 @@ def finalize_review(files: Files, period: Period, now: datetime, warn: Warnings)
                 f"{plain(candidate.text)!r} is marked [X], which means already finalized, but is "
                 f"not in {ledgers.OBSERVATIONS}. To add it, mark it [x] and finalize again."
             )
-    added = 0
 
-    def approve(content: bytes | None) -> bytes | None:
-        nonlocal added
-        report = ReportFile(content or b"")
+    def approve(staged: Files) -> int:
+        report = ReportFile(staged.read(period.path) or b"")
         # A line that the owner wrote without sources has the report for one.
         approved = [
             each._replace(sources=each.sources or link(period.id, period.path))
             for each in report.candidates()
             if each.mark == "x"
         ]
-        if not approved:
-            return None
-        added += ledgers.add_observations(files, period, approved, now.date())
-        return report.with_finalized(approved)
+        added = 0
+        if approved:
+            added = ledgers.add_observations(staged, period, approved, now.date())
+            rewrite(staged, period.path, lambda _: report.with_finalized(approved))
+        change_state(staged, warn, lambda state: state.record_finalized(period))
+        return added
 
-    rewrite(files, period.path, approve)
-    change_state(files, warn, lambda state: state.record_finalized(period))
-    return added
+    return all_or_nothing(files, approve)
 
 
 def count_nudge(files: Files, week: Period, now: datetime, warn: Warnings) -> bool:
@@ -91,8 +94,8 @@ def count_nudge(files: Files, week: Period, now: datetime, warn: Warnings) -> bo
     return due[-1]
 
 
-def _marker(period: Period) -> str:
-    return f"{STATE_FOLDER}/{period.id}.unfinished"
+def _plan_name(period: Period) -> str:
+    return f"{period.id}.unfinished"
 
 
 def _record(
@@ -100,7 +103,6 @@ def _record(
 ) -> None:
     _add_decisions(files, period, report, now)
     change_state(files, warn, lambda state: state.record_run(period, now, number))
-    files.delete(_marker(period))
 
 
 def _add_decisions(files: Files, period: Period, report: ReportFile, now: datetime) -> None:
