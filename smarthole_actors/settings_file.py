@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from smarthole_actors.errors import InvalidSettings
 from smarthole_actors.settings import Settings
-from smarthole_actors.text import decode
 from smarthole_actors.vault.files import OWN_FOLDER, Folder
+from smarthole_actors.vault.notes import text_of
 
 SETTINGS_FILE = f"{OWN_FOLDER}/settings.toml"
 
@@ -59,7 +59,7 @@ def read_layer(vault: Path, warn: Callable[[str], object]) -> Layer:
 
 def parse(content: bytes, path: Path | str) -> dict[str, Any]:
     try:
-        text = decode(content)
+        text = text_of(content)
         text.encode()  # Bytes that could not be decoded are kept as surrogates, which fail here.
         return tomllib.loads(text)
     except UnicodeError:

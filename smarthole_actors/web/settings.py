@@ -26,8 +26,9 @@ from smarthole_actors.settings_file import (
     read_layer,
     setting_named,
 )
-from smarthole_actors.text import decode, encode, line_end, well_formed
+from smarthole_actors.text import well_formed
 from smarthole_actors.vault.files import Folder, rewrite
+from smarthole_actors.vault.notes import content_of, text_of
 from smarthole_actors.web.api import ApiCall, json_object, json_reply
 
 logger = logging.getLogger("smarthole_actors.web")
@@ -129,8 +130,7 @@ def save(vault: Path, values: Mapping[str, object], reset: Collection[str]) -> N
 def edited(content: bytes, values: Mapping[str, object], reset: Collection[str]) -> bytes:
     """The file with these values, and otherwise as its owner wrote it."""
     spellings = {setting_named(key): key for key in parse(content, SETTINGS_FILE)}
-    text = decode(content)
-    document = tomlkit.parse(text.replace("\r\n", "\n"))
+    document = tomlkit.parse(text_of(content))
     for name, value in values.items():
         key = spellings.get(name, name)
         # A line that carries a comment stays, or the comment would go with it.
@@ -139,7 +139,7 @@ def edited(content: bytes, values: Mapping[str, object], reset: Collection[str])
             document[key] = _as_toml(value)
         elif old is not None:
             del document[key]
-    return encode(document.as_string().replace("\n", line_end(text)), like=content)
+    return content_of(document.as_string(), like=content)
 
 
 def _as_toml(value: object) -> Item:

@@ -332,3 +332,11 @@ def test_removal_reports_a_failing_file_and_does_the_rest(folder, step):
     small(folder).prepend(entries(12))
     file = small(failing_at(folder, "before", *step, error=StorageError))
     assert file.remove(["c0", "c11"]) == Removal(1, ("injected",))
+
+
+def test_a_move_that_version_0_1_left_unfinished_is_finished():
+    files = holding(rendered(1, 0).encode())
+    files.contents[ARCHIVE] = rendered(0).encode()
+    files.contents[".smarthole/state/archiving"] = ARCHIVE.rpartition("/")[2].encode()
+    RetrospectionFile(files).prepend(entries(3)[2:])
+    assert files.contents == {PATH: rendered(2, 1).encode(), ARCHIVE: rendered(0).encode()}

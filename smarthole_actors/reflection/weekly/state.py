@@ -8,8 +8,9 @@ from typing import Any, Self
 
 from smarthole_actors.reflection.weekly.period import Period, read_day, stamp
 from smarthole_actors.reflection.weekly.results import Warnings
-from smarthole_actors.text import decode, encode, line_end
+from smarthole_actors.text import decode
 from smarthole_actors.vault.files import Files, rewrite
+from smarthole_actors.vault.notes import content_of
 
 STATE = ".claude/state/retrospective.json"
 STRIKES = 3
@@ -107,7 +108,7 @@ def change_state(files: Files, warn: Warnings, edit: Callable[[State], object]) 
         text = json.dumps(state.fields, indent=2, ensure_ascii=False) + "\n"
         # A lone surrogate goes back into the escape that it came from.
         text = text.encode(errors="backslashreplace").decode()
-        return encode(text.replace("\n", line_end(decode(content))), like=content)
+        return content_of(text, like=content)
 
     rewrite(files, STATE, change)
 

@@ -331,6 +331,41 @@ async def test_running_again_mends_a_crash_at_any_write(tmp_path, crash, later_w
 
 
 @virtual_time
+async def test_a_rerun_that_version_0_1_left_unfinished_is_counted_once(vault):
+    await vault.review(model=plant(vault))
+    for _ in range(2):
+        vault.write(f".smarthole/state/{WEEK}.unfinished", "2")
+        await vault.review()
+        assert vault.state()["run_count"] == 2
+        assert not (vault.root / f".smarthole/state/{WEEK}.unfinished").exists()
+
+
+@virtual_time
+async def test_a_finalize_that_fails_changes_nothing(vault):
+    await vault.review(model=plant(vault))
+    vault.replace("[ ] Decides", "[x] Decides")
+    before = vault.files()
+    (vault.root / STATE).chmod(0o444)
+    with pytest.raises(StorageError, match="read-only"):
+        await vault.finalize()
+    assert vault.files() == before
+
+
+@pytest.mark.parametrize("reached", [[OBSERVATIONS], [OBSERVATIONS, REPORT]])
+@virtual_time
+async def test_a_finalize_that_was_killed_is_finished_by_the_next(vault, reached):
+    await vault.review(model=plant(vault))
+    vault.replace("[ ] Decides", "[x] Decides")
+    before = vault.files()
+    await vault.finalize()
+    whole = vault.files()
+    for path in {REPORT, STATE} - set(reached):
+        vault.write(path, before[path])
+    await vault.finalize()
+    assert vault.files() == whole
+
+
+@virtual_time
 async def test_running_again_restores_a_missing_list_or_state(vault):
     await vault.review(model=plant(vault))
     whole = vault.files()
