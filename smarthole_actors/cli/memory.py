@@ -33,18 +33,25 @@ from smarthole_actors.cli.vault_access import existing_vault, open_journal, open
 from smarthole_actors.conversation.inputs import checked_name
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.records import Conversation
-from smarthole_actors.reflection.memories import audit, mining
+from smarthole_actors.reflection.memories import mining
 from smarthole_actors.reflection.memories.changes import (
     AppliedChanges,
     apply_chosen,
     apply_headless,
     decide,
 )
-from smarthole_actors.reflection.memories.commits import read_commits
 from smarthole_actors.reflection.memories.folder import MemoryFolder, mend_index
 from smarthole_actors.reflection.memories.memory import Candidate
 from smarthole_actors.reflection.memories.recall import users_in
 from smarthole_actors.reflection.memories.scopes import Scope
+from smarthole_actors.reflection.memories.work_history import (
+    AUDIT_HISTORY,
+    MAX_AUDIT_BYTES,
+    AuditHistory,
+    audit_candidates,
+    read_audit_history,
+    read_commits,
+)
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import counted
 from smarthole_actors.vault.files import Files, Folder
@@ -161,7 +168,7 @@ async def _gather(
     read.append(counted(len(commits), "commit"))
     counts: list[Candidate] = []
     if full and history is not None:
-        counts = audit.audit_candidates(history, track, now)
+        counts = audit_candidates(history, track, now)
         read.append(history.name + (f" for the track {track}" if track else ""))
         for warning in history.warnings[:_WARNINGS_SHOWN]:
             complain(warning)
@@ -173,15 +180,15 @@ async def _gather(
     return mining.Sources(now, conversation, user, commits, counts, full)
 
 
-def _history(settings: Settings, flags: _MiningFlags) -> audit.History | None:
-    file = flags.audit or (settings.vault / audit.PATH if settings.vault else None)
+def _history(settings: Settings, flags: _MiningFlags) -> AuditHistory | None:
+    file = flags.audit or (settings.vault / AUDIT_HISTORY if settings.vault else None)
     if file is None or not file.is_file():
         if flags.audit is not None:
             raise InvalidInput(f"There is no file {flags.audit}. Check --audit.")
         return None
-    if file.stat().st_size > audit.MAX_BYTES:
-        raise InvalidInput(f"{file} is larger than {audit.MAX_BYTES // 2**20} MiB. Split it.")
-    return audit.read_history(file.name, file.read_bytes())
+    if file.stat().st_size > MAX_AUDIT_BYTES:
+        raise InvalidInput(f"{file} is larger than {MAX_AUDIT_BYTES // 2**20} MiB. Split it.")
+    return read_audit_history(file.name, file.read_bytes())
 
 
 def _what_to_mine(

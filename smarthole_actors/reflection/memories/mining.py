@@ -12,7 +12,6 @@ from smarthole_actors.llm.protocol import Model
 from smarthole_actors.records import Conversation
 from smarthole_actors.reflection.evidence import Evidence, NoEvidence, Source, sources_in, spaced
 from smarthole_actors.reflection.matching import subject
-from smarthole_actors.reflection.memories.commits import Commit, commit_candidates
 from smarthole_actors.reflection.memories.folder import duplicates, match_to_memory
 from smarthole_actors.reflection.memories.memory import (
     NEED_REASONS,
@@ -24,6 +23,7 @@ from smarthole_actors.reflection.memories.memory import (
     candidate,
 )
 from smarthole_actors.reflection.memories.recall import ranked
+from smarthole_actors.reflection.memories.work_history import GitCommit, commit_candidates
 from smarthole_actors.reflection.prompts import ask, language_rule, listing, transcript_parts
 from smarthole_actors.retrospection.phrases import reminders_in
 from smarthole_actors.settings import Settings
@@ -149,7 +149,7 @@ class Sources:
     now: datetime
     conversation: Conversation | None = None
     user: str = ""
-    commits: list[Commit] = field(default_factory=list)
+    commits: list[GitCommit] = field(default_factory=list)
     audit: list[Candidate] = field(default_factory=list)
     full: bool = False
     setup: str | None = None

@@ -34,7 +34,6 @@ from smarthole_actors.reflection.weekly.report import (
     ReportFile,
 )
 from smarthole_actors.reflection.weekly.results import Contradiction, OnProgress, Review, Warnings
-from smarthole_actors.reflection.weekly.state import is_nudge_day
 from smarthole_actors.reflection.weekly.survey import NoteReader, Survey, stale_workspaces
 from smarthole_actors.reflection.weekly.themes import Theme, extract_stances, group_themes
 from smarthole_actors.settings import Settings
@@ -123,7 +122,7 @@ async def nudge(settings: Settings, *, now: datetime | None = None) -> str | Non
     moment = _moment(now)
     week = Period.chosen("weekly", moment.date())
     async with _opened(settings) as (_, _, writer):
-        if not is_nudge_day(moment) or not await writer.run(
+        if not writes.is_nudge_day(moment) or not await writer.run(
             lambda files: writes.count_nudge(files, week, moment, Warnings())
         ):
             return None

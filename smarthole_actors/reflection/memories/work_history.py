@@ -1,28 +1,45 @@
-"""An audit history: one verdict a line, and the thresholds at which a pattern is worth keeping."""
+"""Memories that are counted from a record of work: an audit history, and the vault's commits.
 
+An audit history has one verdict a line. A pattern in it is worth keeping at a threshold.
+"""
+
+import itertools
 import json
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import anyio
 
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.records import Json
 from smarthole_actors.reflection.memories.memory import Candidate, MemoryType, body_of, candidate
 from smarthole_actors.text import counted
 from smarthole_actors.vault.files import OWN_FOLDER
-from smarthole_actors.vault.markdown import clipped
+from smarthole_actors.vault.markdown import QUOTE_LIMIT, clipped
 from smarthole_actors.vault.notes import lines_of, time_of
 
-PATH = f"{OWN_FOLDER}/audit-history.jsonl"
-MAX_BYTES = 64 * 1024 * 1024
+AUDIT_HISTORY = f"{OWN_FOLDER}/audit-history.jsonl"
+MAX_AUDIT_BYTES = 64 * 1024 * 1024
 REJECTIONS, FALSE_POSITIVE_PERCENT, ROUNDS = 3, 30, 5
 
 _APPROVED = ("approved", "approve", "agree", "agreed", "pass", "passed")
 _REJECTED = ("rejected", "reject", "pending", "fail", "failed")
 _LINES_CITED = 10
+
+LATEST_COMMITS = 20
+RUN_OF_FIXES, LARGE_COMMIT_LINES = 3, 200
+
+_GIT_TIMEOUT_SECONDS = 10
+_FIX = re.compile(
+    r"\W*(?:(?:bug|hot)?fix(?:e[sd]|up)?|revert)\b|.*(?:수정|修正|修复)", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +53,7 @@ class Audit:
 
 
 @dataclass(frozen=True)
-class History:
+class AuditHistory:
     name: str
     audits: list[Audit]
     warnings: list[str]
@@ -46,7 +63,7 @@ class History:
         return next((a.track for a in self.audits if wanted and a.track.casefold() == wanted), None)
 
 
-def read_history(name: str, content: bytes) -> History:
+def read_audit_history(name: str, content: bytes) -> AuditHistory:
     """A line that cannot be used is named in a warning, and the rest goes on."""
     audits, warnings = [], []
     for number, line in enumerate(lines_of(content), 1):
@@ -58,10 +75,10 @@ def read_history(name: str, content: bytes) -> History:
             warnings.append(f"{name}:{number} was passed over: it is not JSON.")
     if all(audit.at for audit in audits):
         audits.sort(key=lambda audit: audit.at.timestamp() if audit.at else 0)
-    return History(name, audits, warnings)
+    return AuditHistory(name, audits, warnings)
 
 
-def audit_candidates(history: History, track: str | None, now: datetime) -> list[Candidate]:
+def audit_candidates(history: AuditHistory, track: str | None, now: datetime) -> list[Candidate]:
     """What falls short of a threshold is listed as skipped."""
     audits = [
         a for a in history.audits if track is None or a.track.casefold() == _label(track).casefold()
@@ -188,3 +205,64 @@ def _codes(value: Json) -> tuple[str, ...]:
         if all(isinstance(code, str | int) for code in codes):
             return tuple(filter(None, (_label(code).lower() for code in codes)))
     raise InvalidInput("its codes must be a list of texts.")
+
+
+class GitCommit(NamedTuple):
+    hash: str
+    subject: str
+    lines: int
+
+
+async def read_commits(vault: Path) -> list[GitCommit]:
+    """Oldest first. There are none without git, or outside a repository."""
+    log = [
+        "log",
+        f"-{LATEST_COMMITS}",
+        "--no-show-signature",
+        "--numstat",
+        "--format=%x00%h %s",
+        "--",
+        ".",
+    ]
+    with anyio.move_on_after(_GIT_TIMEOUT_SECONDS):
+        try:
+            done = await anyio.run_process(["git", *log], cwd=vault, check=False)
+        except OSError:
+            return []
+        return [_commit(each) for each in done.stdout.decode(errors="replace").split("\0")[:0:-1]]
+    return []
+
+
+def commit_candidates(commits: list[GitCommit], now: datetime) -> Iterator[Candidate]:
+    """No threshold makes these certain, so a person decides."""
+    runs = [list(run) for _, run in itertools.groupby(commits, _is_fix)]
+    for run, following in itertools.zip_longest(runs, runs[1:]):
+        if not _is_fix(run[0]) or len(run) < RUN_OF_FIXES:
+            continue
+        fact = f"{len(run)} fixes in a row, from: {run[0].subject}"
+        how = "Look for the common cause before the next fix in this area."
+        if following and following[0].lines >= LARGE_COMMIT_LINES:
+            fact = f"{len(run)} fixes in a row ended in a large change: {following[0].subject}"
+            how = "In this area, consider reworking before patching again."
+        yield candidate(
+            "create",
+            f"fixes from {run[0].hash}",
+            fact,
+            body_of(fact, "Repeated fixes suggest that the first ones missed the cause.", how),
+            type="project",
+            source=f"git {run[0].hash}..{run[-1].hash}",
+            quote=run[0].subject,
+            at=now,
+            counted=True,
+        )
+
+
+def _is_fix(commit: GitCommit) -> bool:
+    return _FIX.match(commit.subject) is not None
+
+
+def _commit(text: str) -> GitCommit:
+    title, _, changes = text.partition("\n")
+    hash_, _, subject = title.partition(" ")
+    counts = re.findall(r"^(\d+)\t(\d+)\t", changes, re.MULTILINE)
+    return GitCommit(hash_, clipped(subject, QUOTE_LIMIT), sum(int(a) + int(b) for a, b in counts))

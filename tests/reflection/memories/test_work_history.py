@@ -5,10 +5,14 @@ import anyio
 import pytest
 
 from smarthole_actors import Settings
-from smarthole_actors.reflection.memories.audit import audit_candidates, read_history
 from smarthole_actors.reflection.memories.changes import apply_headless
-from smarthole_actors.reflection.memories.commits import commit_candidates, read_commits
 from smarthole_actors.reflection.memories.mining import Sources, asks_for_full_mode, mine
+from smarthole_actors.reflection.memories.work_history import (
+    audit_candidates,
+    commit_candidates,
+    read_audit_history,
+    read_commits,
+)
 from smarthole_actors.testing import ScriptedModel
 from tests.reflection.learning_kit import START, operation, operations
 from tests.support import real_time
@@ -24,7 +28,7 @@ def rejected(track, *codes, wrong=()):
 
 
 def candidates(*records, track=None):
-    history = read_history("audit.jsonl", "\n".join(map(json.dumps, records)).encode())
+    history = read_audit_history("audit.jsonl", "\n".join(map(json.dumps, records)).encode())
     return audit_candidates(history, track, START)
 
 
@@ -61,7 +65,7 @@ def test_other_spellings_are_read_and_bad_lines_are_named():
         '{"verdict": "maybe"}',
         '{"verdict": "rejected", "rejection_codes": [[]]}',
     ]
-    history = read_history("a", ("\ufeff" + "\r\n".join(lines)).encode())
+    history = read_audit_history("a", ("\ufeff" + "\r\n".join(lines)).encode())
     assert [audit.codes for audit in history.audits] == [("lint",), ("lint", "types")]
     assert [warning.split()[0] for warning in history.warnings] == ["a:4", "a:5", "a:6", "a:7"]
 
