@@ -15,7 +15,7 @@ from benchmarks.plots import plot
 from benchmarks.report import report
 from benchmarks.results import Results
 
-_PACKAGES = ("trio", "anyio", "uvloop", "pykka", "thespian", "casty", "autogen-core", "langgraph")
+_PACKAGES = ("trio", "anyio", "uvloop", "pykka", "casty", "autogen-core", "langgraph")
 
 
 def main() -> None:
@@ -41,15 +41,19 @@ def main() -> None:
         results.runs = {name: results.runs[name] for name in known if name in results.runs}
         saved.write_text(json.dumps({"machine": machine, "runs": results.runs}, indent=1))
 
-    tables = report(results, with_targets=not options.tiny)
+    tables = report(results, cases)
     (out / "results.md").write_text(tables, encoding="utf-8")
     plot(results, out)
     print(f"{tables}\n{json.dumps(machine)}\nJSON, tables and plots are in {out}")
 
 
 def _run_group(cases: list[Case], rounds: int | None, results: Results) -> None:
+    for case in cases:
+        if case.missing_package:
+            print(f"Skipping {case.name}: {case.missing_package} is missing.", file=sys.stderr)
+    cases = [case for case in cases if not case.missing_package]
     with tempfile.TemporaryDirectory() as scratch:
-        for number in range(rounds or max(case.rounds for case in cases)):
+        for number in range(rounds or max((case.rounds for case in cases), default=0)):
             for case in cases:
                 if number < (rounds or case.rounds):
                     _measure(case, Path(scratch, str(number)), results)

@@ -1,6 +1,7 @@
 """The load, the checks and the instruments that all benchmarks share."""
 
 import gc
+import itertools
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,10 +11,20 @@ import anyio
 
 Figures: TypeAlias = dict[str, float]
 Ask: TypeAlias = Callable[[str, str], Awaitable[str]]
+IdAndText: TypeAlias = tuple[str, str]
+
+# One real pass through the event loop. Every async contender waits with this same call.
+wait_once = anyio.lowlevel.checkpoint
+
+_ids = itertools.count()
 
 
 def keys_for(count: int, first: int = 0) -> list[str]:
     return [f"chat-{number:07}" for number in range(first, first + count)]
+
+
+def new_id() -> str:
+    return f"update-{next(_ids)}"
 
 
 def text_for(number: int) -> str:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 LOOPS = ("trio", "asyncio", "uvloop")
-ASYNCIO_LOOPS = LOOPS[1:]
 
 
 @dataclass(frozen=True)
@@ -18,6 +17,8 @@ class Case:
     target: str
     arguments: dict[str, object]
     rounds: int
+    against: list[str]
+    missing_package: str | None
 
 
 def plan(tiny: bool) -> Iterator[Case]:
@@ -27,11 +28,12 @@ def plan(tiny: bool) -> Iterator[Case]:
         shared = cases.pop("_all", {})
         for number, (name, own) in enumerate(cases.items()):
             case = shared | own
-            if "needs" in case and importlib.util.find_spec(case["needs"]) is None:
-                continue
+            needed = case.get("needs")
+            missing = needed if needed and importlib.util.find_spec(needed) is None else None
+            against = case.get("against", [])
             arguments = shared.get("with", {}) | own.get("with", {})
             loops, rounds = case.get("loops", LOOPS), case["rounds"]
             if tiny:
                 arguments, loops, rounds = arguments | case["tiny"], [loops[number % len(loops)]], 1
             for loop in loops:
-                yield Case(group, name, loop, case["run"], arguments, rounds)
+                yield Case(group, name, loop, case["run"], arguments, rounds, against, missing)

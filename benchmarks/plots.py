@@ -10,7 +10,7 @@ from benchmarks.results import Results
 
 _COLOURS = {"trio": "#0072b2", "asyncio": "#e69f00", "uvloop": "#009e73", "threads": "#999999"}
 _SHOWN = {
-    "asks": ("per_cpu_second", "Asks per CPU second (more is better)"),
+    "peers": ("per_cpu_second", "Asks per CPU second (more is better)"),
     "scaling": ("per_cpu_second", "Turns per CPU second (more is better)"),
     "deadlines": ("p99_ms", "p99 lateness in ms (less is better)"),
     "latency": ("p99_ms", "p99 reply time in ms (less is better)"),

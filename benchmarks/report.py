@@ -1,17 +1,19 @@
 """The results as Markdown tables."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from benchmarks.plan import LOOPS
+from benchmarks.plan import Case
 from benchmarks.results import Results
-from benchmarks.targets import Target, targets
 
 
-def report(results: Results, *, with_targets: bool) -> str:
-    sections = [("Targets", _targets_table(results))] if with_targets else []
-    sections += [(group.capitalize(), _group_table(results, group)) for group in results.runs]
-    return "\n".join(f"### {title}\n\n{table}" for title, table in sections)
+def report(results: Results, cases: Sequence[Case]) -> str:
+    sections = []
+    for group in results.runs:
+        sections += [f"### {group.capitalize()}\n", _group_table(results, group)]
+        if ratios := list(_ratios(results, [case for case in cases if case.group == group])):
+            sections.append(_table(["Median rates per CPU second", "Loop", "Ratio"], ratios))
+    return "\n".join(sections)
 
 
 def _number(value: float) -> str:
@@ -23,23 +25,17 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def _targets_table(results: Results) -> str:
-    rows = []
-    for target in targets(results):
-        goal = f"≥ {target.least:g}" if target.least else f"≤ {target.most:g}"
-        if any(cells := [_verdict(target, loop) for loop in LOOPS]):
-            rows.append([target.work, goal, *cells])
-    return _table(["Work", "Target", *LOOPS], rows)
-
-
-def _verdict(target: Target, loop: str) -> str:
-    try:
-        value = target.measure(loop)
-    except KeyError:
-        return ""
-    if loop not in target.loops:
-        return f"({_number(value)})"
-    return _number(value) if target.is_met_by(value) else f"**{_number(value)}, missed**"
+def _ratios(results: Results, cases: Sequence[Case]) -> Iterator[list[str]]:
+    """Each case against the others on the same loop. One that runs on threads faces every loop."""
+    for case in cases:
+        measured = results.runs[case.group]
+        for other in case.against:
+            their_loops = measured.get(other, {})
+            their_loop = "threads" if "threads" in their_loops else case.loop
+            if their_loop in their_loops and case.loop in measured.get(case.name, {}):
+                ours = results.median(case.group, case.name, case.loop, "per_cpu_second")
+                theirs = results.median(case.group, other, their_loop, "per_cpu_second")
+                yield [f"{case.name} / {other}", case.loop, _number(ours / theirs)]
 
 
 def _group_table(results: Results, group: str) -> str:

@@ -1,3 +1,5 @@
+"""What the runs have measured."""
+
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,5 +22,4 @@ class Results:
                 yield name, loop, rounds
 
     def median(self, group: str, name: str, loop: str, figure: str) -> float:
-        """Raises `KeyError` if that was not measured."""
         return statistics.median(figures[figure] for figures in self.runs[group][name][loop])

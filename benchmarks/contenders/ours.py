@@ -1,74 +1,53 @@
-import itertools
+"""This library: the bare kernel, and whole conversation turns."""
+
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
-import anyio
-
-from benchmarks.measuring import Ask, Figures, answer, throughput
+from benchmarks.measuring import Ask, Figures, IdAndText, answer, new_id, throughput, wait_once
 from smarthole_actors import Runtime, Settings, Turn, open_runtime
-from smarthole_actors.actors import Actor, open_supervisor
+from smarthole_actors.actors import Actor, ActorGroup, open_supervisor
 
 
-class Counter(Actor[str, str]):
+class Counter(Actor[IdAndText, str]):
     __slots__ = ("count", "key")
 
     def __init__(self, key: str) -> None:
         self.key = key
         self.count = 0
 
-    async def receive(self, text: str) -> str:
+    async def receive(self, message: IdAndText) -> str:
+        await wait_once()
         self.count += 1
-        return answer(self.key, self.count, text)
+        return answer(self.key, self.count, message[1])
 
 
 class CounterWithDeadline(Counter):
-    """Re-arms an idle deadline after every message, as the textbook actor does."""
+    """Sets an idle deadline anew with every message, as the textbook actor does."""
 
     __slots__ = ()
 
-    async def receive(self, text: str) -> str:
+    async def receive(self, message: IdAndText) -> str:
         self.set_deadline(1_800)
-        self.count += 1
-        return answer(self.key, self.count, text)
+        return await super().receive(message)
 
 
-class WaitingCounter(Counter):
-    """Gives way to the loop once, as any handler with I/O does, and so needs a task."""
-
-    __slots__ = ()
-
-    async def receive(self, text: str) -> str:
-        await anyio.lowlevel.checkpoint()
-        return await super().receive(text)
-
-
-COUNTERS = {"plain": Counter, "deadline": CounterWithDeadline, "waiting": WaitingCounter}
+COUNTERS = {"plain": Counter, "deadline": CounterWithDeadline}
 
 
 async def respond(turn: Turn) -> str:
+    await wait_once()
     return answer(turn.key, len(turn.history) // 2 + 1, turn.text)
 
 
-async def respond_after_waiting(turn: Turn) -> str:
-    await anyio.lowlevel.checkpoint()
-    return await respond(turn)
+def actor_asker(actors: ActorGroup[IdAndText, str]) -> Ask:
+    return lambda key, text: actors.ask(key, (new_id(), text))
 
 
 def asker(runtime: Runtime) -> Ask:
     async def ask(key: str, text: str) -> str:
-        return (await runtime.ask(key, text)).text
-
-    return ask
-
-
-def asker_with_ids(runtime: Runtime) -> Ask:
-    """As a bot asks, so each id is looked up first."""
-    ids = itertools.count()
-
-    async def ask(key: str, text: str) -> str:
-        return (await runtime.ask(key, text, message_id=f"update-{next(ids)}")).text
+        return (await runtime.ask(key, text, message_id=new_id())).text
 
     return ask
 
@@ -82,20 +61,12 @@ async def scratch_settings(durable: bool = True, **values: Any) -> AsyncIterator
 async def kernel(keys: int, asks: int, kind: str = "plain") -> Figures:
     async with open_supervisor() as supervisor:
         actors = supervisor.group(COUNTERS[kind])
-        return await throughput(actors.ask, keys, asks)
+        return await throughput(actor_asker(actors), keys, asks)
 
 
-async def conversations(
-    keys: int,
-    asks: int,
-    durable: bool = False,
-    earlier: int = 1,
-    waits: bool = False,
-    ids: bool = False,
-) -> Figures:
+async def conversations(keys: int, asks: int, durable: bool = False, earlier: int = 1) -> Figures:
     async with (
         scratch_settings(durable) as settings,
-        open_runtime(settings, responder=respond_after_waiting if waits else respond) as runtime,
+        open_runtime(settings, responder=respond) as runtime,
     ):
-        ask = asker_with_ids(runtime) if ids else asker(runtime)
-        return await throughput(ask, keys, asks, earlier)
+        return await throughput(asker(runtime), keys, asks, earlier)

@@ -3,11 +3,12 @@
 import anyio
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 
-from benchmarks.measuring import Figures, answer, throughput
+from benchmarks.measuring import Figures, answer, new_id, throughput, wait_once
 
 
 class Request:
-    def __init__(self, text: str) -> None:
+    def __init__(self, message_id: str, text: str) -> None:
+        self.id = message_id
         self.text = text
         self.reply = ""
         self.answered = anyio.Event()
@@ -21,6 +22,7 @@ async def actor(key: str, mailbox: MemoryObjectReceiveStream[Request]) -> None:
                 request = await mailbox.receive()
             if idle.cancelled_caught:
                 return
+            await wait_once()
             count += 1
             request.reply = answer(key, count, request.text)
             request.answered.set()
@@ -33,7 +35,7 @@ async def run(keys: int, asks: int) -> Figures:
         if key not in mailboxes:
             mailboxes[key], mailbox = anyio.create_memory_object_stream[Request](64)
             actors.start_soon(actor, key, mailbox)
-        request = Request(text)
+        request = Request(new_id(), text)
         await mailboxes[key].send(request)
         await request.answered.wait()
         return request.reply

@@ -1,3 +1,5 @@
+"""AutoGen core, whose runtime has message ids of its own."""
+
 from dataclasses import dataclass
 
 from autogen_core import (
@@ -8,7 +10,7 @@ from autogen_core import (
     message_handler,
 )
 
-from benchmarks.measuring import Figures, answer, throughput
+from benchmarks.measuring import Figures, answer, new_id, throughput, wait_once
 
 
 @dataclass
@@ -23,6 +25,7 @@ class Counter(RoutedAgent):
 
     @message_handler
     async def on_text(self, message: Text, ctx: MessageContext) -> Text:
+        await wait_once()
         self.count += 1
         return Text(answer(self.id.key, self.count, message.content))
 
@@ -33,7 +36,8 @@ async def run(keys: int, asks: int) -> Figures:
     runtime.start()
 
     async def ask(key: str, text: str) -> str:
-        reply: Text = await runtime.send_message(Text(text), AgentId("counter", key))
+        agent = AgentId("counter", key)
+        reply: Text = await runtime.send_message(Text(text), agent, message_id=new_id())
         return reply.content
 
     try:

@@ -1,4 +1,4 @@
-"""One node, with a thread per key. Its history is plain strings, lighter than `MessagesState`."""
+"""One node, with a thread per key. Its history is plain tuples, lighter than `MessagesState`."""
 
 import operator
 import tempfile
@@ -11,16 +11,18 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 from langgraph.graph import START, StateGraph
 
-from benchmarks.measuring import Figures, answer, throughput
+from benchmarks.measuring import Figures, IdAndText, answer, new_id, throughput, wait_once
 
 
 class State(TypedDict):
-    messages: Annotated[list[str], operator.add]
+    messages: Annotated[list[IdAndText], operator.add]
 
 
 async def respond(state: State, config: RunnableConfig) -> State:
+    await wait_once()
     messages, key = state["messages"], config["configurable"]["thread_id"]
-    return {"messages": [answer(key, len(messages) // 2 + 1, messages[-1])]}
+    message_id, text = messages[-1]
+    return {"messages": [(f"reply-to-{message_id}", answer(key, len(messages) // 2 + 1, text))]}
 
 
 async def run(keys: int, asks: int, durable: bool) -> Figures:
@@ -32,7 +34,8 @@ async def run(keys: int, asks: int, durable: bool) -> Figures:
         graph = StateGraph(State).add_node(respond).add_edge(START, "respond").compile(saver)
 
         async def ask(key: str, text: str) -> str:
-            state = await graph.ainvoke({"messages": [text]}, {"configurable": {"thread_id": key}})
-            return str(state["messages"][-1])
+            update: State = {"messages": [(new_id(), text)]}
+            state = await graph.ainvoke(update, {"configurable": {"thread_id": key}})
+            return str(state["messages"][-1][1])
 
         return await throughput(ask, keys, asks)

@@ -1,17 +1,17 @@
+import gc
 import time
-from contextlib import closing
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import anyio
 
 from benchmarks.contenders.ours import asker, respond, scratch_settings
-from benchmarks.measuring import Ask, Figures, check, keys_for, require, text_for
-from smarthole_actors import Message, MessageAdded, Settings, open_runtime
+from benchmarks.measuring import Ask, Figures, check, converse, keys_for, require, text_for
+from smarthole_actors import Settings, open_runtime
 from smarthole_actors.actors import Actor, open_supervisor
 from smarthole_actors.cli.load import percentiles
-from smarthole_actors.conversation.services import random_id
-from smarthole_actors.journal.store import Progress
-from smarthole_actors.storage import open_storage
+from smarthole_actors.testing import run_in_virtual_time
+
+_AT_ONCE = 1_000
 
 
 async def kernel_deadlines(count: int, within: float) -> Figures:
@@ -47,7 +47,7 @@ async def kernel_deadlines(count: int, within: float) -> Figures:
 async def overdue_at_restart(count: int, usual_asks: int) -> Figures:
     """One live chat asks every 10 ms: while the overdue ones clear, and then with none left."""
     async with scratch_settings() as settings:
-        _leave_overdue(settings, count)
+        await anyio.to_thread.run_sync(_leave_overdue, settings, count)
         began = time.perf_counter()
         async with open_runtime(settings, responder=respond) as runtime:
             opened = time.perf_counter()
@@ -75,11 +75,14 @@ async def _timed_ask(ask: Ask, waits: list[float]) -> None:
 
 
 def _leave_overdue(settings: Settings, count: int) -> None:
-    yesterday = datetime.now(UTC) - timedelta(days=1)
-    with closing(open_storage(settings).store) as store:
-        with store.transaction():
-            for number, key in enumerate(keys_for(count)):
-                at, id_ = yesterday + timedelta(milliseconds=number), random_id()
-                added = MessageAdded(key, id_, at, Message("m1", "user", text_for(1), at, key))
-                store.advance(Progress(key, id_, [added], deadline=at))
-        store.news()
+    """A virtual clock stands still while there is work, so no deadline fires before the close."""
+
+    async def fill() -> None:
+        async with open_runtime(settings.replace(idle_timeout="1ms"), responder=respond) as runtime:
+            for first in range(0, count, _AT_ONCE):
+                keys = keys_for(min(_AT_ONCE, count - first), first)
+                await converse(asker(runtime), keys, range(1, 2))
+            require(runtime.statistics().open_conversations == count, "some ended too soon")
+
+    run_in_virtual_time(fill, loop="asyncio")
+    gc.collect()

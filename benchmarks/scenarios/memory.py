@@ -5,7 +5,7 @@ import tracemalloc
 
 import psutil
 
-from benchmarks.contenders.ours import COUNTERS, asker, respond
+from benchmarks.contenders.ours import COUNTERS, actor_asker, asker, respond
 from benchmarks.measuring import Figures, converse, gc_pauses, keys_for, require
 from smarthole_actors import Settings, open_runtime
 from smarthole_actors.actors import open_supervisor
@@ -17,12 +17,12 @@ _AT_ONCE = 1_000
 async def quiet_actors(count: int, kind: str) -> Figures:
     """Bytes allocated per actor, its key and its own two fields included."""
     async with open_supervisor() as supervisor:
-        actors = supervisor.group(COUNTERS[kind])
-        await converse(actors.ask, keys_for(_AT_ONCE, count), range(1, 2))
+        ask = actor_asker(supervisor.group(COUNTERS[kind]))
+        await converse(ask, keys_for(_AT_ONCE, count), range(1, 2))
         gc.collect()
         tracemalloc.start()
         for first in range(0, count, _AT_ONCE):
-            await converse(actors.ask, keys_for(_AT_ONCE, first), range(1, 2))
+            await converse(ask, keys_for(_AT_ONCE, first), range(1, 2))
         await supervisor.wait_settled()
         gc.collect()
         return {"bytes_each": tracemalloc.get_traced_memory()[0] / count}
