@@ -42,7 +42,7 @@ from smarthole_actors.records import (
 if TYPE_CHECKING:
     from smarthole_actors.agent import Agent
     from smarthole_actors.conversation.turn import Turn
-    from smarthole_actors.reflection.context import ReflectionContext
+    from smarthole_actors.jobs.job import ReflectionContext
     from smarthole_actors.runtime import Runtime, open_runtime
     from smarthole_actors.settings import Settings
     from smarthole_actors.views.view import View
@@ -89,7 +89,7 @@ __all__ = [
 # Loaded on first use, so that the kernel and `--help` wait for neither pydantic nor httpx.
 _MODULE_OF = {
     "Agent": "agent",
-    "ReflectionContext": "reflection.context",
+    "ReflectionContext": "jobs.job",
     "Runtime": "runtime",
     "Settings": "settings",
     "Turn": "conversation.turn",

@@ -4,12 +4,10 @@
 a transcript is folded from them, so their fields are a stored format.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, TypeAlias
 
-from smarthole_actors.frozen import quick_constructor
 from smarthole_actors.records import EndReason, Message, ReplyStatus, Role, ToolCall
 
 
@@ -111,9 +109,7 @@ Outcome: TypeAlias = Reply | TurnFailure
 StoredEvent: TypeAlias = MessageAdded | Reply | TurnFailure | Ended | Retrospection
 Event: TypeAlias = StoredEvent | Delta | ToolUsed
 
-new_message_added = quick_constructor(MessageAdded)
-new_delta = quick_constructor(Delta)
-new_reply = quick_constructor(Reply)
 
-stamp: Callable[[BaseEvent, str], None] = vars(BaseEvent)["cursor"].__set__
-"""Give an event its place in the order, which is known only once it is committed or sent."""
+def stamp(event: BaseEvent, cursor: str) -> None:
+    """Give an event its place in the order, which is known only once it is committed or sent."""
+    object.__setattr__(event, "cursor", cursor)

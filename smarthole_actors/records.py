@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
-from smarthole_actors.frozen import quick_constructor
-
 Json: TypeAlias = Any
 Role: TypeAlias = Literal["user", "assistant", "system"]
 ReplyStatus: TypeAlias = Literal["complete", "interrupted", "cancelled"]
@@ -43,9 +41,6 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     status: TurnStatus = "complete"
     error: str | None = None
-
-
-new_message = quick_constructor(Message)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,44 +1,121 @@
-"""`open_runtime`: the one place where the parts are wired together."""
+"""`open_runtime` and `Runtime`: the facade, and the one place that wires the parts together."""
 
 import functools
-from collections.abc import AsyncIterator, Iterable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import replace
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import anyio
 
+from smarthole_actors.actors.deadlines import Clock
 from smarthole_actors.actors.supervisor import Supervisor, run_to_the_end, supervise
 from smarthole_actors.agent import Agent
-from smarthole_actors.blueprint import Blueprint
-from smarthole_actors.conversation.eraser import Eraser
+from smarthole_actors.conversation.actor import Conversations
 from smarthole_actors.conversation.inbox import Inbox
-from smarthole_actors.conversation.inputs import checked_limit, checked_name
-from smarthole_actors.conversation.services import Services
-from smarthole_actors.conversation.turn import Responder
-from smarthole_actors.errors import InvalidInput
-from smarthole_actors.events import Ended, Reply, TurnOutcome
+from smarthole_actors.conversation.lifecycle import Lifecycle
+from smarthole_actors.conversation.turn import Responder, TurnEnvironment
+from smarthole_actors.conversation.validation import checked_limit, checked_name, random_id
+from smarthole_actors.errors import InvalidInput, InvalidSettings, RuntimeClosed
+from smarthole_actors.events import Reply
+from smarthole_actors.jobs.delivery import Deliver, DeliveryActor
+from smarthole_actors.jobs.forget import Forgetter
+from smarthole_actors.jobs.job import HostReflectionActor, JobEnvironment, JobKinds, Reflection
+from smarthole_actors.jobs.supervisor import JobSupervisor
+from smarthole_actors.journal.commit import DELIVERY
+from smarthole_actors.journal.database import Storage, open_storage
 from smarthole_actors.journal.journal import Journal
-from smarthole_actors.journal.store import DELIVERY, News
-from smarthole_actors.journal.upkeep import Poller, Sweeper
 from smarthole_actors.llm.pool import Models
 from smarthole_actors.llm.protocol import ModelFactory
 from smarthole_actors.llm.providers import model_factory
-from smarthole_actors.reconfiguring import MODEL_SETTINGS, changed_names, reconfigured
-from smarthole_actors.records import Conversation, Forgotten, Job, Json, Receipt, Role, Statistics
-from smarthole_actors.reflection.context import Reflection
-from smarthole_actors.reflection.courier import Couriers, Deliver
-from smarthole_actors.reflection.forgetting import Forgetter
-from smarthole_actors.reflection.jobs import JobSupervisor, Work, as_work
+from smarthole_actors.records import (
+    Conversation,
+    Forgotten,
+    Job,
+    Json,
+    Receipt,
+    Role,
+    Statistics,
+)
+from smarthole_actors.reflection.learner import LearningActor
 from smarthole_actors.reflection.learning import Learning
-from smarthole_actors.reflection.retrospection import RETROSPECTION, Retrospector
-from smarthole_actors.settings import Settings
-from smarthole_actors.storage import Storage
+from smarthole_actors.reflection.lessons.learner import LESSONS, LessonLearner
+from smarthole_actors.reflection.memories.learner import MEMORIES, MemoryLearner
+from smarthole_actors.retrospection.actor import RETROSPECTION, RetrospectionActor
+from smarthole_actors.settings import MODEL_SETTINGS, Settings, changed_names, reconfigured
 from smarthole_actors.vault.writer import VaultWriter
 from smarthole_actors.views.registry import ViewRegistry
 from smarthole_actors.views.view import View
 
+SWITCH_OF_KIND = {
+    RETROSPECTION: "enable_conversation_retrospection",
+    LESSONS: "enable_lessons",
+    MEMORIES: "enable_memories",
+}
+"""The built-in reflections, and the setting that switches each one on."""
+
 _EVENTS_PER_PAGE = 256
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """What a runtime is built from. Only the commands and the test kit set the second half."""
+
+    settings: Settings
+    responder: Responder | None = None
+    model: ModelFactory | None = None
+    reflections: tuple[Reflection, ...] = ()
+    deliver: Deliver | None = None
+
+    storage: Callable[[Settings], Storage] = open_storage
+    clock: Clock | None = None
+    new_conversation_id: Callable[[str], str] = random_id
+    setup: str | None = None
+    recovers: bool = True
+    """If not, it takes up nothing that was left, and runs only the jobs that it is handed."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.settings, Settings):
+            raise InvalidSettings("The first argument is a Settings: open_runtime(Settings(...)).")
+        if self.model is not None and not callable(self.model):
+            raise InvalidSettings("model= takes a factory, such as lambda client: MyModel(client).")
+        for function in (self.responder, self.deliver, *self.reflections):
+            if function is not None and (
+                not callable(function) or inspect.isasyncgenfunction(function)
+            ):
+                raise InvalidSettings(f"{function!r} must be an async function that returns.")
+        names = [getattr(reflection, "__name__", "<lambda>") for reflection in self.reflections]
+        for name in names:
+            if name in ("<lambda>", DELIVERY, *SWITCH_OF_KIND) or names.count(name) > 1:
+                raise InvalidSettings(
+                    f"A reflection cannot be named {name}: its jobs are stored under its name, "
+                    "so write it with 'async def' and give it a name of its own."
+                )
+
+    def describe_setup(self) -> str | None:
+        """What a retrospection is told about the assistant, if that is known."""
+        responder = self.responder or Agent()
+        return self.setup or (str(responder) if isinstance(responder, Agent) else None)
+
+    def job_kinds(self, environment: JobEnvironment) -> JobKinds:
+        """Every kind of job that is switched on, in one process or in a cluster."""
+        settings, setup = environment.settings, environment.setup
+        built_in: JobKinds = {
+            RETROSPECTION: lambda: RetrospectionActor(environment),
+            LESSONS: lambda: LearningActor(environment, LessonLearner(settings, setup)),
+            MEMORIES: lambda: LearningActor(environment, MemoryLearner(settings, setup)),
+        }
+        kinds: JobKinds = {
+            each.__name__: functools.partial(HostReflectionActor, environment, each)
+            for each in self.reflections
+        }
+        kinds |= {
+            kind: built_in[kind] for kind, on in SWITCH_OF_KIND.items() if getattr(settings, on)
+        }
+        if self.deliver is not None:
+            kinds[DELIVERY] = functools.partial(DeliveryActor, environment, self.deliver)
+        return kinds
 
 
 class Runtime:
@@ -51,7 +128,7 @@ class Runtime:
         self._blueprint = blueprint
         self._supervisor = supervisor
         self._models = models
-        self._journal = journal = Journal(supervisor, storage.store, storage.name)
+        self._journal = journal = Journal(supervisor, storage.store)
         self._writer = VaultWriter(supervisor, storage.files) if storage.files else None
         self._views = ViewRegistry(
             supervisor,
@@ -61,39 +138,25 @@ class Runtime:
             ),
         )
 
-        self._jobs = JobSupervisor(supervisor, settings, journal, models)
-        self._learning = Learning(supervisor, journal, self._writer)
+        self._learning = Learning(supervisor, self._writer)
         self._learning.check(settings)
         self._responder = blueprint.responder or Agent()
-        deliver = blueprint.deliver
-        self._couriers = Couriers(supervisor, journal, deliver) if deliver else None
-
-        self._services = Services(
-            settings,
-            supervisor,
-            journal,
-            self._views,
-            self._writer,
-            models.chat,
-            self._responder,
-            owed_on_reply=(DELIVERY,) if deliver else (),
-            new_conversation_id=blueprint.new_conversation_id,
-        )
-        self._inbox = Inbox(self._services)
+        self._jobs = JobSupervisor(supervisor, journal, settings.max_concurrent_reflections)
+        self._conversations = Conversations(journal, *self._wire(settings))
+        self._inbox = Inbox(self._conversations)
         self._forgetter = Forgetter(
             supervisor,
-            Eraser(self._services),
+            self._inbox,
             journal,
             self._jobs,
-            self._couriers,
             self._writer,
             lambda user, joined: self._learning.forget(self.settings, user, joined),
         )
-        self._apply(settings)
 
     @property
     def settings(self) -> Settings:
-        return self._services.settings
+        """The settings in use."""
+        return self._conversations.environment.settings
 
     async def reconfigure(self, **changes: Any) -> Settings:
         """Change settings for what happens from now on, and return the new ones. Saves nothing.
@@ -104,14 +167,14 @@ class Runtime:
         await anyio.lowlevel.checkpoint()
         if changes.keys() & MODEL_SETTINGS:
             await self._models.prepare()
-        self._services.refuse_if_closing()
+        self._inbox.refuse_if_closing()
         first, own_model = self._blueprint.settings, self._blueprint.model is not None
         settings = reconfigured(first, self.settings, changes, own_model=own_model)
         self._learning.check(settings)
         if changed_names(self.settings, settings) & MODEL_SETTINGS:
             self._models.switch(model_factory(settings))
-        self._apply(settings)
-        self._jobs.look_for_jobs(from_start=True)
+        self._conversations.lifecycle, self._conversations.environment = self._wire(settings)
+        self._jobs.look_everywhere()
         return settings
 
     async def ask(
@@ -182,8 +245,8 @@ class Runtime:
         checked_name("key", key)
         limit = checked_limit(limit)
         await anyio.lowlevel.checkpoint()
-        found = await self._journal.read(lambda store: store.conversations(key, limit))
-        waiting = self._inbox.waiting(key)
+        found = await self._journal.conversations(key, limit)
+        waiting = self._conversations.waiting(key)
         return [
             replace(each, idle_at=waiting.deadline)
             if waiting and each.id == waiting.conversation_id and not each.ended_at
@@ -211,72 +274,66 @@ class Runtime:
         await self._supervisor.wait_settled()
 
     def statistics(self) -> Statistics:
-        services, usage = self._services, self._models.usage
-        running_jobs = len(self._jobs.running) + len(
-            self._couriers.running if self._couriers else ()
-        )
-        being_answered = sum(len(turn.messages) for turn in services.running.values())
+        """The runtime at this instant."""
+        conversations, usage = self._conversations, self._models.usage
+        owed_jobs, failed_jobs = self._journal.job_counts
+        running_jobs = len(self._jobs.running)
+        unanswered = sum(mail.pending for mail in conversations.mail_by_id.values())
+        being_answered = sum(len(turn.messages) for turn in conversations.running.values())
         return Statistics(
-            open_conversations=services.open_conversations,
-            queued_mail=services.unanswered.count - being_answered,
-            running_turns=len(services.running),
-            owed_jobs=max(0, self._journal.owed_jobs - running_jobs),
+            open_conversations=conversations.open_count,
+            queued_mail=unanswered - being_answered,
+            running_turns=len(conversations.running),
+            owed_jobs=max(0, owed_jobs - running_jobs),
             running_jobs=running_jobs,
-            failed_jobs=self._journal.failed_jobs,
+            failed_jobs=failed_jobs,
             views=self._views.count,
             input_tokens=usage.input_tokens,
             output_tokens=usage.output_tokens,
         )
 
-    def _apply(self, settings: Settings) -> None:
-        """Everything that follows from settings which can change."""
-        blueprint = self._blueprint
-        offline, setup = not self._models.configured, blueprint.describe_setup()
-        kinds: dict[str, Work] = {each.__name__: as_work(each) for each in blueprint.reflections}
-        if settings.enable_conversation_retrospection:
-            kinds[RETROSPECTION] = Retrospector(
-                self._supervisor,
-                settings,
-                self._journal,
-                self._writer,
-                offline=offline,
-                setup=setup,
-            )
-        kinds |= self._learning.kinds(settings, offline=offline, setup=setup)
-        self._services.responder = self._learning.around(self._responder, settings)
-        self._jobs.switch(settings, kinds)
-        self._services.settings, self._services.owed_on_ending = settings, tuple(kinds)
+    def _wire(self, settings: Settings) -> tuple[Lifecycle, TurnEnvironment]:
+        """Switch the jobs to these settings, and return what conversations need of them."""
+        blueprint, supervisor, models = self._blueprint, self._supervisor, self._models
+        setup = blueprint.describe_setup()
+        kinds = blueprint.job_kinds(
+            JobEnvironment(settings, supervisor, models, self._writer, setup)
+        )
+        self._jobs.switch(kinds)
+        lifecycle = Lifecycle(
+            settings.idle_timeout,
+            reflections=tuple(kind for kind in kinds if kind != DELIVERY),
+            delivers=DELIVERY in kinds,
+            new_conversation_id=blueprint.new_conversation_id,
+        )
+        return lifecycle, TurnEnvironment(
+            settings,
+            supervisor,
+            self._learning.around(self._responder, settings),
+            models.chat,
+            self._writer,
+            reader=self._journal,
+            stream=self._views.stream,
+        )
 
     async def _start(self) -> None:
-        supervisor, journal = self._supervisor, self._journal
-        journal.listeners.append(self._pass_on)
-        await self._inbox.recover()
-        self._pass_on(News([], jobs_changed=True))
+        journal = self._journal
+        journal.listeners += [lambda news: self._views.publish(news.events), self._jobs.hear]
+        await self._conversations.recover()
+        self._jobs.look_everywhere()
         if self._writer or self.settings.retention_age:
-            Sweeper(supervisor, journal)
-        if self._writer and not supervisor.loop.virtual:
-            Poller(supervisor, journal)
-
-    def _pass_on(self, news: News) -> None:
-        self._views.publish(news.events)
-        if news.owed_jobs:
-            for event in news.events:
-                if isinstance(event, Ended):
-                    self._jobs.look_for_jobs()
-                elif self._couriers and isinstance(event, TurnOutcome):
-                    self._couriers.look_for_mail(event.key)
-        if news.jobs_changed:
-            self._jobs.look_for_jobs(from_start=True)
-            if self._couriers:
-                self._couriers.look_everywhere()
+            journal.keep_sweeping()
+        if self._writer and not self._supervisor.loop.virtual:
+            journal.keep_polling()
 
     async def _drain(self) -> None:
-        self._services.closing = True
-        with anyio.move_on_after(self.settings.shutdown_grace.total_seconds()):
+        self._conversations.closing = True
+        grace = self.settings.shutdown_grace.total_seconds()
+        with anyio.move_on_after(grace), suppress(RuntimeClosed):
             await self._supervisor.wait_settled()
 
     async def _close(self) -> None:
-        self._services.closing = True
+        self._conversations.closing = True
         try:
             await self._journal.aclose()
         finally:
@@ -332,7 +389,7 @@ async def assemble(blueprint: Blueprint) -> AsyncIterator[Runtime]:
             await run_to_the_end(open_it)
             assert storage is not None
             runtime = Runtime(blueprint, supervisor, storage, models)
-            if not blueprint.visiting:
+            if blueprint.recovers:
                 await runtime._start()
             try:
                 yield runtime

@@ -168,7 +168,39 @@ async def test_in_memory_the_last_thousand_ended_conversations_are_kept():
             await runtime.ask(str(key), "bye", message_id="m1")
         assert await runtime.history("0") == []
         assert await transcripts(runtime, "1") == [["bye", "re bye"]]
-        assert not (await runtime.tell("0", "new", message_id="m1")).duplicate
+        assert (await runtime.ask("0", "new", message_id="m1")).text == "re bye"
+
+
+@virtual_time
+async def test_in_memory_a_reply_that_nobody_got_outlasts_newer_conversations():
+    delivered, down = [], True
+
+    async def deliver(outcome):
+        if outcome.key == "first" and down:
+            raise ConnectionError
+        delivered.append(outcome.key)
+
+    async with open_runtime(responder=obey, deliver=deliver) as runtime:
+        await runtime.ask("first", "bye")
+        await runtime.wait_settled()
+        for key in range(1_100):
+            await runtime.ask(str(key), "bye")
+        down = False
+        await runtime.retry_jobs()
+        await runtime.wait_settled()
+        assert (delivered[-1], await runtime.history("first")) == ("first", [])
+
+
+@virtual_time
+async def test_in_memory_ids_are_known_up_to_their_byte_limit(monkeypatch):
+    monkeypatch.setattr("smarthole_actors.journal.store.ID_BYTES_IN_MEMORY", 1_000_000)
+    async with open_runtime(responder=obey) as runtime:
+        for number in range(200):
+            await runtime.ask("a", "x" * 10_000, message_id=str(number))
+        known = [
+            (await runtime.tell("a", "hush", message_id=id_)).duplicate for id_ in ("110", "80")
+        ]
+    assert known == [True, False]
 
 
 @pytest.mark.timeout(400)

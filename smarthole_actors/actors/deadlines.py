@@ -1,4 +1,4 @@
-"""One heap and one task for all timers.
+"""The clock, and one heap and one task for all timers.
 
 A timer that is set later keeps its heap entry and is moved when that entry comes up, so
 re-arming after every message costs one assignment.
@@ -7,14 +7,15 @@ re-arming after every message costs one assignment.
 import heapq
 import itertools
 import math
+import time
 from collections.abc import Callable
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from typing import Final, TypeAlias
 
 import anyio
 
-from smarthole_actors.actors.clock import Clock
-
+# Smaller differences are the ordinary drift and jitter between the two system clocks.
+_SUSPENSION_SECONDS = 1.0
 # Overdue timers fire this many at a time, so that live work runs between the batches.
 _BATCH = 32
 # How long a deadline that passed while the machine slept can go unnoticed.
@@ -24,6 +25,36 @@ _LONGEST_NAP_SECONDS = 30.0
 _Entry: TypeAlias = tuple[datetime, int, "Timer"]
 _WHEN: Final = 0
 _TIMER: Final = 2
+
+
+class Clock:
+    """UTC time that advances with the event loop's clock, so a virtual clock moves it too.
+
+    The loop's clock stands still while a laptop sleeps. That shows as the wall clock gaining on
+    the monotonic one, and this clock then leaps by the gain. It never goes back.
+    """
+
+    def __init__(self, loop_time: Callable[[], float]) -> None:
+        self._loop_time = loop_time
+        self._loop_origin = loop_time()
+        self._origin = datetime.now(UTC)
+        self._lead = time.time() - time.monotonic()
+        self.on_leap: Callable[[], None] = lambda: None
+
+    def now(self) -> datetime:
+        gain = time.time() - time.monotonic() - self._lead
+        if gain > _SUSPENSION_SECONDS:
+            self._lead += gain
+            self.leap(timedelta(seconds=gain))
+        return self._origin + timedelta(0, self._loop_time() - self._loop_origin)
+
+    def leap(self, gap: timedelta) -> None:
+        """Count time that the loop did not see."""
+        self._origin += gap
+        self.on_leap()
+
+    def loop_time_at(self, when: datetime) -> float:
+        return self._loop_origin + (when - self._origin).total_seconds()
 
 
 class Timer:
@@ -73,6 +104,9 @@ class Deadlines:
                 self._nap.cancel()
             elif wake_at < self._nap.deadline:
                 self._nap.deadline = wake_at
+
+    def call_at(self, when: datetime, callback: Callable[[], object]) -> None:
+        self.set(CallbackTimer(callback), when)
 
     def clear(self, timer: Timer) -> None:
         if timer.entry is None:

@@ -1,14 +1,13 @@
+"""Actors of one kind, one per key, and the ways to send them mail."""
+
 import logging
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Generic, TypeVar
 
-from smarthole_actors.actors.actor import Actor
-from smarthole_actors.actors.cell import Cell, Sender
-from smarthole_actors.actors.envelope import Envelope, being_handled, handled, refuse_cycle
-from smarthole_actors.actors.promise import Promise
-from smarthole_actors.actors.restart import RestartPolicy
+from smarthole_actors.actors.actor import Actor, RestartPolicy
+from smarthole_actors.actors.loops import Promise
+from smarthole_actors.actors.mailbox import Envelope, Mailbox, Sender, being_handled
 from smarthole_actors.errors import ActorFailed, MailboxFull
 
 if TYPE_CHECKING:
@@ -38,19 +37,19 @@ class ActorGroup(Generic[M, R]):
     ) -> None:
         self.supervisor = supervisor
         self.loop = supervisor.loop
-        self.workers = supervisor.workers
         self.factory = factory
         self.name = name
         self.mailbox_size = mailbox_size
         self.restart = restart
+        self.busy: dict[str, Mailbox[M, R]] = {}
         self._on_undelivered = on_undelivered
-        self._cells: dict[str, Cell[M, R]] = {}
+        self._mailboxes: dict[str, Mailbox[M, R]] = {}
 
     def __len__(self) -> int:
-        return len(self._cells)
+        return len(self._mailboxes)
 
     def __contains__(self, key: str) -> bool:
-        return key in self._cells
+        return key in self._mailboxes
 
     async def ask(self, key: str, message: M, *, wait: bool = True) -> R:
         """Send a message and return the actor's answer, or raise what its handler raised.
@@ -64,11 +63,8 @@ class ActorGroup(Generic[M, R]):
             RuntimeClosed: if the supervisor closes first.
         """
         await self.loop.raise_if_cancelled()
-        answer: Promise[R] = Promise(self.loop)
-        if handled.get() is None and (cell := self._cell(key)).has_room():
-            cell.put(Envelope(message, answer))
-            return await answer.wait()
         self.refuse_deadlock(key)
+        answer: Promise[R] = Promise(self.loop)
         await self.send(key, message, answer, wait=wait)
         return await self.wait_on(key, answer)
 
@@ -88,16 +84,16 @@ class ActorGroup(Generic[M, R]):
         on_accept: Callable[[], None] | None = None,
     ) -> None:
         """Queue a message. `on_accept` runs the instant it gets its place, and may refuse it."""
-        cell = self._cell(key)
-        if cell.has_room():
+        mailbox = self._mailbox(key)
+        if mailbox.has_room():
             if on_accept is not None:
                 on_accept()
-            cell.put(Envelope(message, answer))
+            mailbox.put(Envelope(message, answer))
             return
         if not wait:
             raise self.full_error(key)
         sender = Sender(Envelope(message, answer), on_accept, Promise(self.loop))
-        senders = cell.senders = cell.senders or deque()
+        senders = mailbox.senders = mailbox.senders or deque()
         senders.append(sender)
         try:
             await self.wait_on(key, sender.accepted)
@@ -105,16 +101,48 @@ class ActorGroup(Generic[M, R]):
             if not sender.accepted.done:
                 senders.remove(sender)
 
-    def last_waiting(self, key: str) -> Envelope[M, R] | None:
-        mail = self._cells[key].mail if key in self._cells else None
-        return mail[-1] if mail else None
+    def post(self, key: str, message: M, answer: Promise[R] | None = None) -> None:
+        """Queue a message whether or not there is room."""
+        self._mailbox(key).put(Envelope(message, answer))
 
-    def is_idle(self, key: str) -> bool:
-        cell = self._cells.get(key)
-        return cell is None or cell.mail is None
+    async def wait_on(self, key: str, promise: Promise[T]) -> T:
+        """Wait for a promise that the actor at `key` will settle, unless that closes a cycle."""
+        waiter = being_handled()
+        if waiter is None or promise.done or key not in self._mailboxes:
+            return await promise.wait()
+        wait = (self._mailboxes[key], promise)
+        waiter.refuse_cycle(self._mailboxes[key])
+        waiter.waits += (wait,)
+        try:
+            return await promise.wait()
+        finally:
+            waiter.waits = tuple(other for other in waiter.waits if other is not wait)
+
+    def refuse_deadlock(self, key: str) -> None:
+        if (waiter := being_handled()) is not None and key in self._mailboxes:
+            waiter.refuse_cycle(self._mailboxes[key])
+
+    def handling_key(self) -> str | None:
+        """The key of the actor in this group whose handler the caller is part of."""
+        envelope = being_handled()
+        mailbox = envelope.handler if envelope else None
+        return mailbox.key if mailbox is not None and mailbox.group is self else None
+
+    def messages(self, key: str) -> Iterator[M]:
+        """The key's messages that are being handled or wait their turn, oldest first."""
+        return self.busy[key].messages() if key in self.busy else iter(())
+
+    def all_messages(self) -> Iterator[M]:
+        """Those of every key, and those whose senders are waiting for room."""
+        for mailbox in self.busy.values():
+            yield from mailbox.messages()
+            yield from (sender.envelope.message for sender in mailbox.senders or ())
+
+    def waiting(self, key: str) -> deque[Envelope[M, R]]:
+        return (self.busy[key].mail if key in self.busy else None) or deque()
 
     def has_room(self, key: str) -> bool:
-        return key not in self._cells or self._cells[key].has_room()
+        return key not in self.busy or self.busy[key].has_room()
 
     def full_error(self, key: str) -> MailboxFull:
         return MailboxFull(
@@ -122,60 +150,16 @@ class ActorGroup(Generic[M, R]):
             "Try again later, or send with wait=True."
         )
 
-    def post(self, key: str, message: M, answer: Promise[R] | None = None) -> None:
-        """Queue a message whether or not there is room."""
-        self._cell(key).put(Envelope(message, answer))
-
-    def take_back(self, key: str, message: M) -> None:
-        """Free the place of a told message that is still waiting."""
-        if key in self._cells:
-            self._cells[key].take_back(message)
-
-    def nudge(self: "ActorGroup[None, R]", key: str = "") -> None:
-        """Have an actor that keeps its own queue look at it once more."""
-        if not self.loop.stopping and not (cell := self._cell(key)).mail:
-            cell.put(Envelope(None, None))
-
     def actor(self, key: str) -> Actor[M, R] | None:
-        return self._cells[key].actor if key in self._cells else None
+        return self._mailboxes[key].actor if key in self._mailboxes else None
 
     def adopt(self, key: str, actor: Actor[M, R]) -> None:
         """Install an actor that was made with its state, in place of the factory's."""
-        self._cells[key] = Cell(self, key, actor)
+        self._mailboxes[key] = Mailbox(self, key, actor)
 
-    def refuse_deadlock(self, key: str) -> None:
-        if (waiter := being_handled()) is not None and key in self._cells:
-            refuse_cycle(waiter, self._cells[key])
-
-    def handling_key(self) -> str | None:
-        """The key of the actor in this group whose handler the caller is part of."""
-        envelope = being_handled()
-        cell = envelope.handler if envelope else None
-        return cell.key if cell is not None and cell.group is self else None
-
-    async def wait_on(self, key: str, promise: Promise[T]) -> T:
-        """Wait for a promise that the actor at `key` will settle, unless that closes a cycle."""
-        with self.waiting_for(key, promise):
-            return await promise.wait()
-
-    @contextmanager
-    def waiting_for(self, key: str, promise: Promise[T]) -> Iterator[None]:
-        """Count the caller as waiting for that promise, so that others can see a cycle."""
-        waiter = being_handled()
-        if waiter is None or promise.done or key not in self._cells:
-            yield
-            return
-        wait = (self._cells[key], promise)
-        refuse_cycle(waiter, self._cells[key])
-        waiter.waits += (wait,)
-        try:
-            yield
-        finally:
-            waiter.waits = tuple(other for other in waiter.waits if other is not wait)
-
-    def discard(self, cell: Cell[M, R]) -> None:
-        if self._cells.get(cell.key) is cell:
-            del self._cells[cell.key]
+    def discard(self, mailbox: Mailbox[M, R]) -> None:
+        if self._mailboxes.get(mailbox.key) is mailbox:
+            del self._mailboxes[mailbox.key]
 
     def report_undelivered(self, key: str, message: M, error: Exception) -> None:
         if self._on_undelivered is None:
@@ -187,12 +171,12 @@ class ActorGroup(Generic[M, R]):
         except Exception:
             logger.exception("on_undelivered failed for %s %r", self.name, key)
 
-    def _cell(self, key: str) -> Cell[M, R]:
+    def _mailbox(self, key: str) -> Mailbox[M, R]:
         if self.loop.stopping:
             raise self.supervisor.closed_error()
-        cell = self._cells.get(key)
-        if cell is None:
-            cell = self._cells[key] = Cell(self, key, self.factory(key))
-        elif cell.failure is not None:
-            raise ActorFailed(*cell.failure.args) from cell.failure.__cause__
-        return cell
+        mailbox = self._mailboxes.get(key)
+        if mailbox is None:
+            mailbox = self._mailboxes[key] = Mailbox(self, key, self.factory(key))
+        elif mailbox.failure is not None:
+            raise ActorFailed(*mailbox.failure.args) from mailbox.failure.__cause__
+        return mailbox

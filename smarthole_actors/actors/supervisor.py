@@ -1,3 +1,6 @@
+"""The owner of all tasks, timers and threads of a set of actors."""
+
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import datetime
@@ -6,21 +9,19 @@ from typing import Any, TypeVar
 import anyio
 from anyio.abc import TaskGroup
 
-from smarthole_actors.actors.actor import Actor
-from smarthole_actors.actors.clock import Clock
-from smarthole_actors.actors.deadlines import Deadlines
-from smarthole_actors.actors.envelope import being_handled
+from smarthole_actors.actors.actor import Actor, RestartPolicy
+from smarthole_actors.actors.deadlines import Clock, Deadlines
 from smarthole_actors.actors.group import ActorGroup
-from smarthole_actors.actors.loops import current_loop
-from smarthole_actors.actors.promise import Promise
-from smarthole_actors.actors.restart import RestartPolicy
-from smarthole_actors.actors.thread import run_in_thread
-from smarthole_actors.actors.workers import Workers
+from smarthole_actors.actors.loops import Promise, current_loop
+from smarthole_actors.actors.mailbox import being_handled
+from smarthole_actors.actors.threads import ThreadPool
 from smarthole_actors.errors import InvalidSettings, RuntimeClosed, WouldDeadlock
 
 M = TypeVar("M")
 R = TypeVar("R")
 T = TypeVar("T")
+
+logger = logging.getLogger("smarthole_actors.actors")
 
 _DEFAULT_RESTART = RestartPolicy()
 
@@ -35,8 +36,10 @@ class Supervisor:
         self.loop = current_loop()
         self.clock = clock or Clock(self.loop.time)
         self.deadlines = Deadlines(self.clock)
-        self.workers = Workers(self.loop)
-        self._threads = anyio.CapacityLimiter(4)
+        self.closed_error = self.loop.closed_error
+        self.run_blocking = ThreadPool(self.loop).run
+        self.unsettled = 0
+        self._waiting_to_settle: list[Any] = []
 
     def group(
         self,
@@ -67,9 +70,11 @@ class Supervisor:
         if self.is_inside():
             raise WouldDeadlock("wait_settled was called by work that it would have to wait for.")
         await anyio.lowlevel.checkpoint()
-        workers = self.workers
-        while not self.closed and (workers.unfinished or self.deadlines.fire_overdue()):
-            await (workers.wait_quiet() if workers.unfinished else anyio.lowlevel.checkpoint())
+        while not self.closed and (self.unsettled or self.deadlines.fire_overdue()):
+            if self.unsettled:
+                await self.loop.park(self._waiting_to_settle)
+            else:
+                await anyio.lowlevel.checkpoint()
         if self.closed:
             raise self.closed_error()
 
@@ -77,17 +82,31 @@ class Supervisor:
     def closed(self) -> bool:
         return self.loop.stopping
 
+    def spawn(self, work: Callable[[], Awaitable[None]]) -> None:
+        """Run work that needs no mailbox. `wait_settled` waits for it, and a failure is logged."""
+
+        async def run() -> None:
+            try:
+                await work()
+            except Exception as error:
+                if not (self.closed and isinstance(error, RuntimeClosed)):
+                    logger.exception("Background work failed")
+            finally:
+                self.work_finished()
+
+        if not self.closed:
+            self.unsettled += 1
+            self.loop.spawn(run)
+
+    def work_finished(self) -> None:
+        self.unsettled -= 1
+        if not self.unsettled and self._waiting_to_settle:
+            self.loop.wake(self._waiting_to_settle)
+
     def is_inside(self) -> bool:
         """Whether the caller is part of one of this supervisor's handlers."""
         envelope = being_handled()
         return bool(envelope and envelope.handler and envelope.handler.group.supervisor is self)
-
-    def closed_error(self) -> RuntimeClosed:
-        return RuntimeClosed("Closed: the 'async with' block that opened this has been left.")
-
-    async def run_blocking(self, function: Callable[[], T], *, abandon: bool = False) -> T:
-        """Run disk work in a thread that the host's own threads cannot crowd out."""
-        return await run_in_thread(self.loop, function, self._threads, abandon=abandon)
 
     def promise(self) -> Promise[Any]:
         return Promise(self.loop)
@@ -105,23 +124,20 @@ def open_supervisor() -> AbstractAsyncContextManager[Supervisor]:
 @asynccontextmanager
 async def supervise(clock: Clock | None) -> AsyncIterator[Supervisor]:
     supervisor = Supervisor(clock)
-    loop = supervisor.loop
-    started = anyio.Event()
-
-    async def host_tasks() -> None:
-        try:
-            await loop.host_tasks(started.set)
-        finally:
-            supervisor.workers.close()
-
-    async with open_nursery() as nursery:
-        nursery.start_soon(host_tasks)
-        try:
-            await started.wait()
-            loop.spawn(supervisor.deadlines.run)
-            yield supervisor
-        finally:
-            loop.stop()
+    loop, started = supervisor.loop, anyio.Event()
+    try:
+        async with open_nursery() as nursery:
+            loop.cancel_host = nursery.cancel_scope.cancel
+            try:
+                nursery.start_soon(loop.host_tasks, started.set)
+                await started.wait()
+                loop.spawn(supervisor.deadlines.run)
+                yield supervisor
+            finally:
+                loop.stop()
+    finally:
+        if loop.fatal is not None:
+            raise loop.fatal
 
 
 @asynccontextmanager

@@ -1,5 +1,6 @@
 from collections.abc import Iterable
 
+from smarthole_actors.actors.loops import is_failure
 from smarthole_actors.agent.prompting import messages_for, result_of, system_prompt_for
 from smarthole_actors.agent.tools import Tool, ToolFunction, end_conversation
 from smarthole_actors.conversation.turn import Turn
@@ -66,10 +67,12 @@ class Agent:
 
     async def _use(self, request: ToolRequest, turn: Turn) -> ToolResult:
         result: object = None
-        error: str | Exception | None = "Stopped before it finished. It may have had an effect."
+        error: str | BaseException | None = "Stopped before it finished. It may have had an effect."
         try:
             result, error = await self._tool_for(request).call(request.arguments, turn), None
-        except Exception as failure:
+        except BaseException as failure:
+            if not is_failure(failure):
+                raise
             error = failure
         finally:
             arguments = request.arguments if request.malformed is None else request.malformed

@@ -8,7 +8,7 @@ from pydantic import Field
 from smarthole_actors.conversation.turn import Turn
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.records import TITLE_LIMIT, Conversation, Json, Message
-from smarthole_actors.text import one_line, well_formed
+from smarthole_actors.text import one_line
 
 
 async def get_conversation(
@@ -17,14 +17,13 @@ async def get_conversation(
     list_recent: Annotated[int, Field(ge=1, le=100)] = 10,
 ) -> Json:
     """List this chat's ended conversations, newest first, or give one's messages by its id."""
-    key, journal = turn.key, turn._services.journal
-    wanted = well_formed(conversation_id or "").strip()
+    wanted = (conversation_id or "").strip()
     if not wanted:
-        latest = await journal.read(lambda store: store.conversations(key, list_recent + 1))
+        latest = await turn.conversations(limit=list_recent + 1)
         ended = [each for each in reversed(latest) if each.ended_at is not None]
         return {"conversations": [_outline(each) for each in ended[:list_recent]]}
-    found = await journal.read(lambda store: store.conversation(wanted))
-    if found is None or found.key != key or found.ended_at is None:
+    found = await turn.conversation(wanted)
+    if found is None or found.ended_at is None:
         raise InvalidInput(
             f"This chat has no ended conversation {wanted!r:.80}. Leave the id out to list them."
         )

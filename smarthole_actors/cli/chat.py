@@ -13,7 +13,6 @@ from anyio.abc import TaskStatus
 
 from smarthole_actors.actors.supervisor import open_nursery
 from smarthole_actors.agent.assistant import assistant
-from smarthole_actors.blueprint import Blueprint
 from smarthole_actors.cli.command import (
     ExitStatus,
     command,
@@ -52,10 +51,10 @@ from smarthole_actors.events import (
     ToolUsed,
     TurnFailure,
 )
-from smarthole_actors.reflection.retrospection import RETROSPECTION
-from smarthole_actors.runtime import Runtime, assemble
+from smarthole_actors.journal.database import open_storage
+from smarthole_actors.retrospection.actor import RETROSPECTION
+from smarthole_actors.runtime import Blueprint, Runtime, assemble
 from smarthole_actors.settings import Settings
-from smarthole_actors.storage import open_storage
 
 _KEY = "chat"
 _KEYS_TO_PRESS = "/end ends the conversation, Ctrl-C stops a reply, and /quit or Ctrl-D leaves."

@@ -7,7 +7,6 @@ from typing import Literal
 import anyio
 
 from smarthole_actors.actors.supervisor import open_nursery
-from smarthole_actors.blueprint import Blueprint
 from smarthole_actors.cli.command import ExitStatus, command, until_terminated
 from smarthole_actors.cli.display import say, show_line, show_retrospection, tool_line
 from smarthole_actors.cli.jobs import report_failures
@@ -18,11 +17,11 @@ from smarthole_actors.cli.options import (
     load_settings,
     required_vault,
 )
-from smarthole_actors.conversation.services import random_id
+from smarthole_actors.conversation.validation import random_id
 from smarthole_actors.events import Ended, Event, MessageAdded, Reply, Retrospection, ToolUsed
+from smarthole_actors.journal.database import open_storage
 from smarthole_actors.records import ToolCall
-from smarthole_actors.runtime import Runtime, assemble
-from smarthole_actors.storage import open_storage
+from smarthole_actors.runtime import Blueprint, Runtime, assemble
 from smarthole_actors.transcripts import RecordedTurn, Recording
 from smarthole_actors.transcripts.playback import RecordedResponder, for_playback
 from smarthole_actors.vault.retrospections import PATH

@@ -23,7 +23,7 @@ from smarthole_actors.cli.options import (
     load_settings,
 )
 from smarthole_actors.cli.vault_access import open_journal
-from smarthole_actors.conversation.inputs import checked_name
+from smarthole_actors.conversation.validation import checked_name
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.records import Conversation
 from smarthole_actors.text import counted, one_line

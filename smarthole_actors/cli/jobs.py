@@ -7,7 +7,6 @@ from typing import Annotated
 
 import typer
 
-from smarthole_actors.blueprint import Blueprint
 from smarthole_actors.cli.command import ExitStatus, command, run_command, until_terminated
 from smarthole_actors.cli.display import complain, out, print_json, print_rows, say
 from smarthole_actors.cli.options import (
@@ -20,19 +19,16 @@ from smarthole_actors.cli.options import (
 )
 from smarthole_actors.cli.vault_access import open_journal
 from smarthole_actors.errors import InvalidInput
-from smarthole_actors.journal.state import visit_store
+from smarthole_actors.journal.database import Storage, share_store, state_folder
 from smarthole_actors.records import Job
-from smarthole_actors.reflection.learning import SWITCH_OF_KIND
-from smarthole_actors.reflection.retrospection import RETROSPECTION
-from smarthole_actors.runtime import assemble
+from smarthole_actors.retrospection.actor import RETROSPECTION
+from smarthole_actors.runtime import SWITCH_OF_KIND, Blueprint, assemble
 from smarthole_actors.settings import Settings
-from smarthole_actors.storage import Storage, state_folder
 from smarthole_actors.text import counted, one_line
 from smarthole_actors.vault.files import Folder
 from smarthole_actors.vault.retrospections import PATH
 
 _ERRORS_SHOWN = 5
-_SWITCHES = {RETROSPECTION: "enable_conversation_retrospection", **SWITCH_OF_KIND}
 
 
 commands = typer.Typer(invoke_without_command=True)
@@ -83,8 +79,8 @@ async def retry(
     model_is_named = "model" in settings.model_fields_set
     with open_journal(settings) as store:
         jobs = _chosen(store.jobs(), job_ids or ())
-        reviews = [job for job in jobs if job.kind in _SWITCHES]
-        here = [job for job in reviews if model_is_named or store.draft(job.id)]
+        reviews = [job for job in jobs if job.kind in SWITCH_OF_KIND]
+        here = [job for job in reviews if model_is_named or store.plan(job.id)]
         returned = {job.id for job in jobs} - {job.id for job in here}
         with store.transaction():
             store.retry_jobs(returned)
@@ -125,9 +121,9 @@ async def _run_here(settings: Settings, jobs: list[Job]) -> ExitStatus:
     folder = state_folder(vault, settings)
     kinds = Counter(job.kind for job in jobs)
     blueprint = Blueprint(
-        settings.replace(**{_SWITCHES[kind]: True for kind in kinds}),
-        storage=lambda _: Storage(visit_store(folder), Folder(vault), f"in {folder}"),
-        visiting=True,
+        settings.replace(**{SWITCH_OF_KIND[kind]: True for kind in kinds}),
+        storage=lambda _: Storage(share_store(folder), Folder(vault)),
+        recovers=False,
     )
     async with assemble(blueprint) as runtime:
         with until_terminated() as scope:

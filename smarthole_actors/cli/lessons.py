@@ -30,12 +30,12 @@ from smarthole_actors.cli.options import (
 from smarthole_actors.cli.prompts import at_terminal, confirm
 from smarthole_actors.cli.vault_access import existing_vault, open_journal, open_model, open_writer
 from smarthole_actors.errors import InvalidInput, ModelError, StorageError, describe
-from smarthole_actors.journal.sqlite import SqliteStore
+from smarthole_actors.journal.store import Store
 from smarthole_actors.records import Conversation
 from smarthole_actors.reflection.lessons import approval
 from smarthole_actors.reflection.lessons.approval import LessonSummary
 from smarthole_actors.reflection.lessons.destinations import DRAFTS, Destination, drafts_in
-from smarthole_actors.reflection.lessons.step import LESSONS, LessonStep
+from smarthole_actors.reflection.lessons.learner import LESSONS, LessonLearner
 from smarthole_actors.reflection.signals import read_signals
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import counted
@@ -196,7 +196,7 @@ async def run(
 ) -> ExitStatus:
     """Draw lessons from conversations, here and now."""
     settings = load_settings(vault=vault, model=model, base_url=base_url, language=language)
-    files, step = Folder(existing_vault(settings)), LessonStep(settings)
+    files, step = Folder(existing_vault(settings)), LessonLearner(settings)
     sessions = _sessions_in_the_log(files)
     with open_journal(settings) as store:
         ids = _chosen(store, sessions, which or (), every)
@@ -232,7 +232,7 @@ async def run(
 
 
 def _chosen(
-    store: SqliteStore, sessions: dict[str, Conversation], which: Sequence[str], every: bool
+    store: Store, sessions: dict[str, Conversation], which: Sequence[str], every: bool
 ) -> list[str]:
     def ended(key: str | None, limit: int = sys.maxsize) -> list[str]:
         newest = store.newest_conversation_ids(key, sys.maxsize)
@@ -256,7 +256,7 @@ def _chosen(
     return list(dict.fromkeys(ids)) or failed or ended(None, 1)
 
 
-def _has_ended(store: SqliteStore, id_: str) -> bool:
+def _has_ended(store: Store, id_: str) -> bool:
     conversation = store.conversation(id_)
     return conversation is not None and conversation.ended_at is not None
 

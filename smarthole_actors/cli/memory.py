@@ -30,7 +30,7 @@ from smarthole_actors.cli.options import (
 )
 from smarthole_actors.cli.prompts import at_terminal, choose
 from smarthole_actors.cli.vault_access import existing_vault, open_journal, open_model, open_writer
-from smarthole_actors.conversation.inputs import checked_name
+from smarthole_actors.conversation.validation import checked_name
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.records import Conversation
 from smarthole_actors.reflection.memories import mining

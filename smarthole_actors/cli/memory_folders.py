@@ -12,7 +12,7 @@ from rich.text import Text
 from smarthole_actors.cli.command import ExitStatus
 from smarthole_actors.cli.display import complain, out, plain, print_rows, say
 from smarthole_actors.cli.vault_access import existing_vault
-from smarthole_actors.conversation.inputs import checked_name
+from smarthole_actors.conversation.validation import checked_name
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.reflection.memories.changes import AppliedChanges
 from smarthole_actors.reflection.memories.folder import MemoryFolder, faults_in

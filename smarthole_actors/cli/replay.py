@@ -10,7 +10,6 @@ import anyio
 import typer
 
 from smarthole_actors.actors.supervisor import open_nursery
-from smarthole_actors.blueprint import Blueprint
 from smarthole_actors.cli.command import ExitStatus, command, until_terminated
 from smarthole_actors.cli.display import complain, progress_bar, say
 from smarthole_actors.cli.jobs import report_failures
@@ -24,14 +23,14 @@ from smarthole_actors.cli.options import (
 from smarthole_actors.cli.prompts import ThreadedIterator
 from smarthole_actors.cli.vault_access import open_journal
 from smarthole_actors.errors import InvalidInput, TurnFailed
+from smarthole_actors.journal.database import open_storage
 from smarthole_actors.records import Job
 from smarthole_actors.reflection.lessons.lesson import LESSONS_FOLDER, PROMOTION_AT, read_lessons
 from smarthole_actors.reflection.memories.folder import MemoryFolder
 from smarthole_actors.reflection.memories.scopes import ROOT, Scope
 from smarthole_actors.reflection.signals import SIGNAL_LOG, read_signals
-from smarthole_actors.runtime import Runtime, assemble
+from smarthole_actors.runtime import Blueprint, Runtime, assemble
 from smarthole_actors.settings import LONGEST_DURATION, Settings
-from smarthole_actors.storage import open_storage
 from smarthole_actors.text import counted
 from smarthole_actors.transcripts import BadRecord, Recording, read_recordings
 from smarthole_actors.transcripts.playback import RecordedResponder, for_playback

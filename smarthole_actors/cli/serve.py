@@ -16,7 +16,6 @@ import typer
 
 from smarthole_actors.actors.supervisor import open_nursery
 from smarthole_actors.agent.assistant import assistant
-from smarthole_actors.blueprint import Blueprint
 from smarthole_actors.cli.command import ExitStatus, command, until_terminated
 from smarthole_actors.cli.display import complain, say
 from smarthole_actors.cli.options import (
@@ -30,9 +29,9 @@ from smarthole_actors.cli.options import (
 )
 from smarthole_actors.cluster import Cluster, connect
 from smarthole_actors.errors import InvalidSettings
-from smarthole_actors.runtime import Runtime, assemble
+from smarthole_actors.journal.database import open_storage
+from smarthole_actors.runtime import Blueprint, Runtime, assemble
 from smarthole_actors.settings import Settings
-from smarthole_actors.storage import open_storage
 
 TOKEN_VARIABLE = "SMARTHOLE_TOKEN"
 

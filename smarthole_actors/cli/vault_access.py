@@ -10,14 +10,12 @@ from pydantic import ValidationError
 from smarthole_actors.actors import open_supervisor
 from smarthole_actors.cli.options import required_vault
 from smarthole_actors.errors import InvalidInput
-from smarthole_actors.journal.database import storage_error
-from smarthole_actors.journal.sqlite import SqliteStore
-from smarthole_actors.journal.state import visit_store
+from smarthole_actors.journal.database import share_store, state_folder
+from smarthole_actors.journal.store import Store, storage_error
 from smarthole_actors.llm.pool import Models
 from smarthole_actors.llm.protocol import Model
 from smarthole_actors.llm.providers import model_factory
 from smarthole_actors.settings import Settings
-from smarthole_actors.storage import state_folder
 from smarthole_actors.vault.files import Files
 from smarthole_actors.vault.writer import VaultWriter
 
@@ -30,9 +28,9 @@ def existing_vault(settings: Settings) -> Path:
 
 
 @contextmanager
-def open_journal(settings: Settings) -> Iterator[SqliteStore]:
+def open_journal(settings: Settings) -> Iterator[Store]:
     folder = state_folder(existing_vault(settings), settings)
-    with closing(visit_store(folder)) as store:
+    with closing(share_store(folder)) as store:
         try:
             yield store
         except (sqlite3.Error, ValidationError) as error:

@@ -13,7 +13,6 @@ import anyio
 import typer
 
 from smarthole_actors.agent.assistant import assistant
-from smarthole_actors.blueprint import Blueprint
 from smarthole_actors.cli.command import ExitStatus, command, until_terminated
 from smarthole_actors.cli.display import say
 from smarthole_actors.cli.options import (
@@ -26,6 +25,7 @@ from smarthole_actors.cli.options import (
 )
 from smarthole_actors.cli.serve import listen
 from smarthole_actors.errors import InvalidSettings, describe
+from smarthole_actors.runtime import Blueprint
 
 _CODE = "MODULE:NAME"
 

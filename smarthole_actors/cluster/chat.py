@@ -7,11 +7,11 @@ from datetime import timedelta
 import restate
 from pydantic import ValidationError
 
-from smarthole_actors.cluster.answering import Answer, Answerer
 from smarthole_actors.cluster.driver import Driver, Timer
 from smarthole_actors.cluster.durable import MARGIN, counted_step, moment, virtual_object
-from smarthole_actors.cluster.equipment import Equipment
+from smarthole_actors.cluster.environment import WorkerEnvironment
 from smarthole_actors.cluster.ledger import HEAD, Ledger, Running
+from smarthole_actors.cluster.turn import StoredResult, TurnStep
 from smarthole_actors.cluster.wire import (
     CHAT,
     Cancelled,
@@ -24,7 +24,7 @@ from smarthole_actors.cluster.wire import (
     Stored,
     address_of,
 )
-from smarthole_actors.conversation.services import random_id
+from smarthole_actors.conversation.validation import random_id
 from smarthole_actors.events import Reply
 from smarthole_actors.journal.codec import load_event, load_message
 from smarthole_actors.records import Message
@@ -34,11 +34,11 @@ _ANSWER_KEPT = timedelta(minutes=10)
 
 
 class Chat:
-    def __init__(self, equipment: Equipment) -> None:
-        self._equipment = equipment
+    def __init__(self, environment: WorkerEnvironment) -> None:
+        self._environment = environment
 
     def service(self) -> restate.VirtualObject:
-        settings = self._equipment.settings
+        settings = self._environment.settings
         chat = virtual_object(CHAT, state_preload=[HEAD], idempotency_retention=_ANSWER_KEPT)
         chat.handler(
             inactivity_timeout=settings.turn_timeout + MARGIN,
@@ -56,7 +56,7 @@ class Chat:
     async def turn(self, ctx: restate.ObjectContext, letter: Letter) -> Stored:
         message = _message_in(letter, ctx.key())
         ledger, run_id = await Ledger.open(ctx), random_id()
-        began = await moment(ctx, self._equipment.policy, run_id)
+        began = await moment(ctx, self._environment.policy, run_id)
         driver = Driver(ctx, ledger, began)
 
         message = replace(message, at=min(message.at, began.now))  # The caller's clock may be fast.
@@ -67,21 +67,20 @@ class Chat:
             message_id=message.id,
             user=message.user or letter.key,
         )
-        conversation_id = driver.begin(letter.key, message, running)
+        driver.begin(letter.key, message, running)
         await driver.keep()
 
         events = await ledger.open_conversation()
-        answerer = Answerer(self._equipment, letter.key, conversation_id, events, stop)
+        step = TurnStep(self._environment.turns, events, stop)
         recorded = await counted_step(
             ctx,
             "respond",
-            answerer.answer,
+            step.run,
             run_id=run_id,
             claimed_by=began.run_id,
-            meanwhile=answerer.listen_for_stop,
+            meanwhile=step.listen_for_stop,
         )
-        answer = Answer.model_validate_json(recorded)
-        stored = driver.finish(answer.outcome(), ends=answer.ends, title=answer.title)
+        stored = driver.finish(StoredResult.model_validate_json(recorded).load())
         await driver.keep()
         return stored
 
@@ -105,7 +104,7 @@ class Chat:
         await driver.keep()
 
     async def watch(self, ctx: restate.ObjectContext, _: Nothing) -> None:
-        """Ring the bell from now on. A key that no view has ever opened saves those calls."""
+        """Notify views from now on. A key that no view has ever opened saves those calls."""
         ledger = await Ledger.open(ctx)
         ledger.head.watched = True
         ledger.save(ctx)
@@ -126,7 +125,7 @@ class Chat:
 
     async def _open(self, ctx: restate.ObjectContext) -> tuple[Ledger, Driver]:
         ledger = await Ledger.open(ctx)
-        return ledger, Driver(ctx, ledger, await moment(ctx, self._equipment.policy))
+        return ledger, Driver(ctx, ledger, await moment(ctx, self._environment.policy))
 
 
 def _message_in(letter: Letter, address: str) -> Message:

@@ -23,18 +23,19 @@ from smarthole_actors.cluster.wire import (
     Target,
     address_of,
 )
-from smarthole_actors.conversation.inputs import (
-    checked_content,
+from smarthole_actors.conversation.turn import Turn
+from smarthole_actors.conversation.validation import (
     checked_limit,
+    checked_message,
     checked_name,
     checked_title,
+    random_id,
+    reply_or_raise,
 )
-from smarthole_actors.conversation.services import random_id
-from smarthole_actors.conversation.turn import Turn
 from smarthole_actors.errors import InvalidSettings, StorageError, TurnFailed, WouldDeadlock
 from smarthole_actors.events import Reply, TurnFailure
 from smarthole_actors.journal.codec import dump_message
-from smarthole_actors.records import Conversation, Json, Message, Receipt
+from smarthole_actors.records import Conversation, Json, Receipt
 from smarthole_actors.views.view import View
 
 _FIRST_CONTACT_SECONDS, _FIRST_ANSWER_SECONDS = 3.0, 15.0
@@ -73,10 +74,8 @@ class Cluster:
             except Stopped:
                 raise TurnFailed("The turn failed. It was stopped in Restate.") from None
         outcome = stored.event()
-        if isinstance(outcome, TurnFailure):
-            raise TurnFailed(f"The turn failed. {outcome.error}", outcome.conversation_id)
-        assert isinstance(outcome, Reply)
-        return outcome
+        assert isinstance(outcome, Reply | TurnFailure)
+        return reply_or_raise(outcome)
 
     async def tell(
         self,
@@ -111,9 +110,7 @@ class Cluster:
     async def history(self, key: str, *, limit: int | None = None) -> list[Conversation]:
         """The key's conversations, or the newest `limit`: oldest first, the open one too."""
         checked_name("key", key)
-        limit = checked_limit(limit)
-        wanted = Reading(after=0) if limit is None else Reading(newest=limit)
-        return (await reading.conversations(self._ingress, key, wanted))[-(limit or 0) :]
+        return await reading.ClusterReader(self._ingress).conversations(key, checked_limit(limit))
 
     def view(self, key: str, *, after: str | None = None) -> View:
         """The key's events, but for `delta` and `tool`, from now on or from behind `after`."""
@@ -126,12 +123,9 @@ class Cluster:
     def _letter(
         self, key: str, text: str, message_id: str | None, user: str | None, data: Json
     ) -> tuple[str, Letter]:
-        checked_name("key", key)
-        text, data = checked_content(text, data, self._workers.max_message_bytes)
-        user = key if user is None else checked_name("user", user)
-        id_ = random_id() if message_id is None else checked_name("message_id", message_id)
-        message = Message(id_, "user", text, datetime.now(UTC), user, data)
-        return id_, Letter(key=key, message=dump_message(message))
+        now, limit = datetime.now(UTC), self._workers.max_message_bytes
+        message = checked_message(key, text, message_id, user, data, now, limit)
+        return message.id, Letter(key=key, message=dump_message(message))
 
 
 def _chat(key: str, handler: str) -> Target:
@@ -140,7 +134,7 @@ def _chat(key: str, handler: str) -> Target:
 
 def _own_turn(key: str) -> Turn | None:
     turn = current_turn.get()
-    return turn if turn is not None and turn.key == key and not turn._over else None
+    return turn if turn is not None and turn.key == key and not turn.is_over else None
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Drives the lifecycle of one key, for the length of one handler."""
+"""Applies the lifecycle's commits to one key's state in Restate, for the length of one handler."""
 
 import zlib
 from datetime import datetime, timedelta
@@ -8,10 +8,19 @@ from pydantic import BaseModel
 
 from smarthole_actors.cluster.durable import Moment, send
 from smarthole_actors.cluster.ledger import Ledger, Running
-from smarthole_actors.cluster.wire import BELL, CHAT, COURIER, LANE, Owed, Place, Stored, Target
-from smarthole_actors.conversation import lifecycle
-from smarthole_actors.conversation.lifecycle import Answering, Ending, Waiting
-from smarthole_actors.events import Ended, MessageAdded, Outcome, TurnFailure
+from smarthole_actors.cluster.wire import (
+    CHAT,
+    DELIVERIES,
+    LANE,
+    NOTIFIER,
+    Owed,
+    Place,
+    Stored,
+    Target,
+)
+from smarthole_actors.conversation.lifecycle import TICK, Lifecycle, TurnResult, Waiting
+from smarthole_actors.events import TurnFailure
+from smarthole_actors.journal.commit import DELIVERY, Commit
 from smarthole_actors.records import Message
 
 _KILLED = "The turn was killed in Restate."
@@ -28,46 +37,39 @@ class Driver:
         self._ctx = ctx
         self._ledger = ledger
         self._head = head = ledger.head
-        self._now, self._policy, self._fresh_id = moment.now, moment.policy, moment.run_id
+        self._now, self._policy = moment.now, moment.policy
+        self._lifecycle = Lifecycle(
+            moment.policy.idle_timeout,
+            tuple(moment.policy.kinds),
+            moment.policy.delivers,
+            new_conversation_id=lambda _: moment.run_id,
+        )
         self._rung_for = head.position
         if (left := head.running) is not None:
             where = (head.key, head.conversation_id or "", self._now)
-            self.finish(TurnFailure(*where, left.user, (left.message_id,), "", (), _KILLED))
+            killed = TurnFailure(*where, left.user, (left.message_id,), "", (), _KILLED)
+            self.finish(TurnResult(killed))
 
-    def begin(self, key: str, message: Message, running: Running) -> str:
-        """Returns the conversation that the message joins."""
-        head = self._head
-        state, ending = lifecycle.begin(self._state(), message.at, lambda: self._fresh_id)
-        self._close(ending)
-        head.key, head.running = key, running
-        head.conversation_id, head.deadline = state.conversation_id, None
-        self._ledger.append(MessageAdded(key, state.conversation_id, message.at, message))
-        return state.conversation_id
+    def begin(self, key: str, message: Message, running: Running) -> None:
+        self._head.key, self._head.running = key, running
+        self._apply(self._lifecycle.begin(key, self._state(), [message]))
 
-    def finish(self, outcome: Outcome, *, ends: bool = False, title: str | None = None) -> Stored:
-        complete = outcome.type == "reply" and outcome.status == "complete"
-        following, ending = lifecycle.finish(
-            Answering(outcome.conversation_id),
-            outcome.at,
-            self._policy.idle_timeout,
-            ends=ends and complete,
-        )
-        self._now = outcome.at
-        self._head.running, self._head.deadline = None, following.deadline if following else None
-        stored = self._ledger.append(outcome)
-        if self._policy.delivers and (outcome.text or not complete):
-            send(self._ctx, Target(COURIER, self._ctx.key(), "deliver"), stored)
-        self._close(ending, title)
-        return stored
+    def finish(self, result: TurnResult) -> Stored:
+        """Returns the outcome, as it is stored."""
+        self._now, self._head.running = result.outcome.at, None
+        return self._apply(self._lifecycle.finish(result))[0]
 
     def end(self, requested_at: datetime, title: str | None) -> None:
-        self._close(lifecycle.end(self._state(), min(requested_at, self._now), self._now), title)
+        requested_at = min(requested_at, self._now)
+        self._apply(
+            self._lifecycle.end(self._head.key, self._state(), requested_at, self._now, title)
+        )
 
     def expire(self, timer: Timer) -> None:
         """Judged by when it was due: mail that beat the deadline may be queued behind it."""
         if self._head.timer == timer.due:
             self._head.timer = None
-        self._close(lifecycle.expire(self._state(), timer.due)[1])
+        self._apply(self._lifecycle.expire(self._head.key, self._state(), timer.due))
 
     async def keep(self) -> None:
         """Store what has happened, and tell those who wait for it."""
@@ -76,7 +78,7 @@ class Driver:
         self._ledger.save(ctx)
         if head.watched and head.position > self._rung_for:
             self._rung_for = head.position
-            send(ctx, Target(BELL, ctx.key(), "ring"), Place(position=head.position))
+            send(ctx, Target(NOTIFIER, ctx.key(), "ring"), Place(position=head.position))
         await self._ledger.trim(ctx, self._policy.retention_count)
 
     def _state(self) -> Waiting | None:
@@ -88,20 +90,32 @@ class Driver:
         head = self._head
         if head.deadline is None:
             return
-        due = head.deadline + lifecycle.TICK
+        due = head.deadline + TICK
         if head.timer is None or not min(self._now, due) <= head.timer <= due:
-            head.timer, delay = due, max(due - self._now, timedelta(0)) + lifecycle.TICK
+            head.timer, delay = due, max(due - self._now, timedelta(0)) + TICK
             send(self._ctx, Target(CHAT, self._ctx.key(), "expire"), Timer(due=due), delay)
 
-    def _close(self, ending: Ending | None, title: str | None = None) -> None:
-        if ending is None:
+    def _apply(self, commit: Commit | None) -> list[Stored]:
+        if commit is None:
+            return []
+        head, kept = self._head, []
+        for event in commit.events:
+            began = head.began
+            kept.append(stored := self._ledger.append(event))
+            for kind in [job.kind for job in commit.owed if job.about is event]:
+                self._send_job(kind, event.conversation_id, began, stored)
+        head.conversation_id, head.deadline = commit.conversation_id, commit.deadline
+        return kept
+
+    def _send_job(self, kind: str, conversation_id: str, began: int, about: Stored) -> None:
+        ctx, key = self._ctx, self._head.key
+        if kind == DELIVERY:
+            send(ctx, Target(DELIVERIES, ctx.key(), "deliver"), about)
             return
-        head, id_, began = self._head, ending.conversation_id, self._head.began
-        head.conversation_id = head.deadline = None
-        until = self._ledger.append(Ended(head.key, id_, ending.at, ending.reason, title)).position
-        for kind in self._policy.kinds:
-            owed = Owed(kind=kind, key=head.key, conversation_id=id_, after=began, until=until)
-            head.owed[owed.name] = began
-            # One key's jobs of a kind share a lane, so each sees what the last one wrote.
-            lane = zlib.crc32(f"{kind} {head.key}".encode()) % self._policy.lanes
-            send(self._ctx, Target(LANE, str(lane), "reflect"), owed)
+        owed = Owed(
+            kind=kind, key=key, conversation_id=conversation_id, after=began, until=about.position
+        )
+        self._head.owed[owed.name] = began
+        # One key's jobs of a kind share a lane, so each sees what the last one wrote.
+        lane = zlib.crc32(f"{kind} {key}".encode()) % self._policy.lanes
+        send(ctx, Target(LANE, str(lane), "reflect"), owed)

@@ -2,9 +2,8 @@
 it the recorded result of each step. So all that can differ between runs is read inside a step.
 """
 
-import asyncio
-from collections.abc import Awaitable, Callable
-from contextvars import ContextVar
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
@@ -12,12 +11,16 @@ import restate
 from pydantic import BaseModel
 
 from smarthole_actors.cluster.wire import Target
-from smarthole_actors.conversation.services import random_id
+from smarthole_actors.conversation.validation import random_id
+from smarthole_actors.errors import RuntimeClosed, describe
+from smarthole_actors.text import shorten
 
 M = TypeVar("M", bound=BaseModel)
 
 MARGIN = timedelta(minutes=1)
 """Added to our own timeouts, so that they come before Restate's."""
+
+_LONGEST_CAUSE = 2_000
 
 # By default Restate pauses an invocation after 70 attempts, and with it the whole key.
 RETRIES = restate.InvocationRetryPolicy(
@@ -26,8 +29,6 @@ RETRIES = restate.InvocationRetryPolicy(
     max_interval=timedelta(seconds=5),
     max_attempts=2**31 - 1,
 )
-
-_step_task: ContextVar[asyncio.Task[Any] | None] = ContextVar("step_task", default=None)
 
 
 class Policy(BaseModel):
@@ -62,19 +63,20 @@ def step(
     ctx: restate.Context, name: str, kind: type[M], work: Callable[[], Awaitable[M]]
 ) -> restate.RestateDurableFuture[M]:
     async def action() -> M:
-        # The host's code gets a task of its own, which it may leave marked as cancelled:
-        # before Python 3.13, a TaskGroup does that when a child fails.
-        _step_task.set(asyncio.current_task())
-        return await asyncio.ensure_future(work())
+        return await work()
 
     return ctx.run_typed(name, action, restate.RunOptions(type_hint=kind))
 
 
-def raise_if_given_up() -> None:
-    """The SDK cancels a step whose connection is lost. That is no failure: it will run again."""
-    task = _step_task.get()
-    if task is not None and task.cancelling():
-        raise asyncio.CancelledError
+@contextmanager
+def failing_for_good() -> Iterator[None]:
+    """Restate tries a step again after any error but a terminal one, as after a lost connection."""
+    try:
+        yield
+    except RuntimeClosed:
+        raise
+    except Exception as failure:
+        raise restate.TerminalError(shorten(describe(failure), _LONGEST_CAUSE)) from failure
 
 
 async def moment(ctx: restate.Context, policy: Policy, run_id: str = "") -> Moment:

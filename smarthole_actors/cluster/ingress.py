@@ -9,6 +9,7 @@ import anyio
 import httpx
 from pydantic import BaseModel, ValidationError
 
+from smarthole_actors.backoff import Backoff
 from smarthole_actors.cluster.wire import LONGEST_WAIT_SECONDS, Target, address_of
 from smarthole_actors.errors import InvalidSettings, RuntimeClosed, StorageError, describe
 from smarthole_actors.llm.pool import close_client, new_client
@@ -20,7 +21,7 @@ PATIENCE_SECONDS = 30.0
 ANSWER_SECONDS = LONGEST_WAIT_SECONDS + 20.0
 MAX_IDLE_CLIENTS = 100
 
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
+_BACKOFF = Backoff(first=0.05, longest=1.0)
 _HELD_SECONDS = 5.0
 
 
@@ -96,7 +97,7 @@ class Ingress:
         raise RuntimeClosed("The connection is closed: its 'async with' block was left.")
 
     async def _insist(self, path: str, body: str, headers: dict[str, str]) -> httpx.Response:
-        pause, give_up_at = _FIRST_PAUSE_SECONDS, math.inf
+        failures, give_up_at = 0, math.inf
         may_take_long = "idempotency-key" in headers and not path.endswith("/send")
         while True:
             began = anyio.current_time()
@@ -122,8 +123,8 @@ class Ingress:
             give_up_at = min(give_up_at, anyio.current_time() + self._patience)
             if anyio.current_time() >= give_up_at:
                 raise StorageError(f"Restate at {self.shown_url} is not available ({trouble}).")
-            await anyio.sleep(pause)
-            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+            failures += 1
+            await anyio.sleep(_BACKOFF.pause_after(failures))
 
     async def _request(self, path: str, body: str, headers: dict[str, str]) -> httpx.Response:
         client = self._idle.pop() if self._idle else new_client()

@@ -1,6 +1,6 @@
 """Reads a key's events back, and folds them into conversations."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from smarthole_actors.cluster.ingress import Ingress
 from smarthole_actors.cluster.wire import CHAT, Excerpt, Reading, Target, address_of
@@ -30,3 +30,16 @@ async def conversations(ingress: Ingress, key: str, reading: Reading) -> list[Co
         reading = Reading(after=excerpt.read_to, until=reading.until)
     folded = [conversation_of(events) for events in found.values()]
     return [each if each.ended_at else replace(each, idle_at=excerpt.idle_at) for each in folded]
+
+
+@dataclass(frozen=True)
+class ClusterReader:
+    ingress: Ingress
+
+    async def conversations(self, key: str, limit: int | None) -> list[Conversation]:
+        wanted = Reading(after=0) if limit is None else Reading(newest=limit)
+        return (await conversations(self.ingress, key, wanted))[-(limit or 0) :]
+
+    async def conversation(self, key: str, conversation_id: str) -> Conversation | None:
+        found = await self.conversations(key, None)
+        return next((each for each in found if each.id == conversation_id), None)

@@ -4,8 +4,8 @@ from pydantic import BaseModel
 
 from smarthole_actors.llm.protocol import Model
 from smarthole_actors.records import Conversation
+from smarthole_actors.reflection.learner import Learner, Report
 from smarthole_actors.reflection.signals import Signal, append_signals, signals_in
-from smarthole_actors.reflection.steps import Report, Step
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import Files
 
@@ -16,7 +16,7 @@ class Plan(BaseModel):
     signals: list[Signal]
 
 
-class SignalStep(Step[None, Plan]):
+class SignalLearner(Learner[None, Plan]):
     kind = SIGNALS
     plan_type = Plan
 

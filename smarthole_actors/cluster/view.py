@@ -7,11 +7,18 @@ import anyio
 
 from smarthole_actors.cluster.ingress import Ingress
 from smarthole_actors.cluster.reading import read
-from smarthole_actors.cluster.wire import BELL, CHAT, Nothing, Place, Reading, Target, address_of
+from smarthole_actors.cluster.wire import (
+    CHAT,
+    NOTIFIER,
+    Nothing,
+    Place,
+    Reading,
+    Target,
+    address_of,
+)
 from smarthole_actors.errors import InvalidInput, RuntimeClosed
 from smarthole_actors.events import Event
-from smarthole_actors.views.cursor import parse_cursor
-from smarthole_actors.views.view import View
+from smarthole_actors.views.view import View, parse_cursor
 
 # A key's first view asks it to ring its bell. Until that request has had its turn, it polls.
 _POLL_SECONDS = 0.2
@@ -71,7 +78,7 @@ class ClusterView(View):
 
     async def _wait_for_news(self) -> None:
         if self._watched:
-            bell = Target(BELL, address_of(self.key), "wait")
+            bell = Target(NOTIFIER, address_of(self.key), "wait")
             await self._ingress.call(bell, Place(position=self._read_to or 0), Nothing)
         else:
             await anyio.sleep(_POLL_SECONDS)

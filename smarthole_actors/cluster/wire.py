@@ -15,10 +15,10 @@ FORMAT = 1
 """Of all that is stored or sent. Raise it for a change that an earlier release would misread."""
 
 CHAT = "SmartHoleChat"
-BELL = "SmartHoleBell"
+NOTIFIER = "SmartHoleBell"
 LANE = "SmartHoleLane"
 VAULT = "SmartHoleVault"
-COURIER = "SmartHoleCourier"
+DELIVERIES = "SmartHoleCourier"
 WORKERS = "SmartHoleWorkers"
 
 LONGEST_WAIT_SECONDS = 25

@@ -11,18 +11,18 @@ import uvicorn
 from pydantic import BaseModel
 
 from smarthole_actors.actors.supervisor import open_nursery, supervise
-from smarthole_actors.blueprint import Blueprint
-from smarthole_actors.cluster.bell import bell_service
 from smarthole_actors.cluster.chat import Chat
-from smarthole_actors.cluster.courier import Courier
-from smarthole_actors.cluster.equipment import Equipment, refuse_unsupported
+from smarthole_actors.cluster.delivery import Deliveries
+from smarthole_actors.cluster.environment import WorkerEnvironment, refuse_unsupported
 from smarthole_actors.cluster.ingress import Ingress
 from smarthole_actors.cluster.lanes import Lanes
+from smarthole_actors.cluster.notifier import notifier_service
 from smarthole_actors.cluster.wire import WORKERS, Description, Nothing
 from smarthole_actors.cluster.writing import Vault
 from smarthole_actors.errors import InvalidSettings
 from smarthole_actors.llm.pool import Models
 from smarthole_actors.llm.providers import model_factory
+from smarthole_actors.runtime import Blueprint
 from smarthole_actors.vault.files import Folder
 
 _REGISTERING_SECONDS = 10.0
@@ -74,7 +74,7 @@ async def open_worker(
         if files is not None:
             await supervisor.run_blocking(files.prepare)
 
-        app = _app(Equipment(blueprint, supervisor, models, files, ingress), identity_keys)
+        app = _app(WorkerEnvironment(blueprint, supervisor, models, files, ingress), identity_keys)
         config = uvicorn.Config(
             app,
             http="zttp",
@@ -104,17 +104,17 @@ async def register(admin_url: str, worker_url: str) -> None:
         await admin.aclose()
 
 
-def _app(equipment: Equipment, identity_keys: Sequence[str]) -> Any:
-    settings = equipment.settings
+def _app(environment: WorkerEnvironment, identity_keys: Sequence[str]) -> Any:
+    settings = environment.settings
     workers = restate.Service(WORKERS, journal_retention=timedelta(0))
 
     @workers.handler()
     async def describe(ctx: restate.Context, _: Nothing) -> Description:
         return Description(max_message_bytes=settings.max_message_bytes)
 
-    objects = [kind(equipment).service() for kind in (Chat, Lanes, Vault, Courier)]
+    objects = [kind(environment).service() for kind in (Chat, Lanes, Vault, Deliveries)]
     try:
-        return restate.app([workers, bell_service(), *objects], "bidi", list(identity_keys))
+        return restate.app([workers, notifier_service(), *objects], "bidi", list(identity_keys))
     except Exception as error:  # The SDK does not export the class of this one.
         if not identity_keys:
             raise

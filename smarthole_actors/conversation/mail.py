@@ -1,67 +1,67 @@
 """What a conversation actor can be sent."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal, NamedTuple, TypeAlias
-from weakref import WeakSet
+from typing import NamedTuple, TypeAlias
 
-from smarthole_actors.actors.loops import Loop
-from smarthole_actors.actors.promise import Promise
-from smarthole_actors.actors.stoppable import Stoppable
+from smarthole_actors.actors.loops import Loop, Promise
+from smarthole_actors.conversation.turn import StopSignal
 from smarthole_actors.errors import StorageError
 from smarthole_actors.events import Outcome
-from smarthole_actors.journal.calls import PromisedCall
-from smarthole_actors.records import Message, new_message
-
-StopReason: TypeAlias = Literal["cancelled", "interrupted", "timeout"]
+from smarthole_actors.journal.journal import Call
+from smarthole_actors.records import Message
 
 
-def accepted_at(when: datetime, sent: Message) -> Message:
-    return new_message(sent.id, sent.role, sent.text, when, sent.user, sent.data)
-
-
-class Mail(Stoppable):
+class Mail(StopSignal):
     """A user's message, from the call that sends it until its turn is recorded.
 
-    What is done for it is done inside `with mail:`, which `stop` cancels.
-
     Attributes:
-        stored: Set once it is accepted.
+        admitted: Settled once it is in the mailbox, or never will be.
+        stored: The journal's write, from the moment that it is in the mailbox.
+        pending: Whether it is in the mailbox, and neither answered nor refused.
+        repeats: Whether the journal already had an outcome for its id.
         attempts: The runs of its turn that a crash cut off.
+        withdrawn: Whether its user is being forgotten.
         cause: What made its turn fail.
     """
 
     __slots__ = (
+        "_loop",
+        "admitted",
         "attempts",
         "cause",
         "key",
         "message",
         "outcome",
-        "stop_reason",
+        "pending",
+        "repeats",
         "stored",
         "withdrawn",
     )
 
-    stored: PromisedCall[None]
+    stored: Call[None]
 
-    def __init__(self, loop: Loop, key: str, message: Message) -> None:
+    def __init__(self, loop: Loop, key: str, message: Message, attempts: int = 0) -> None:
         super().__init__(loop)
+        self._loop = loop
         self.key = key
         self.message = message
+        self.attempts = attempts
+        self.admitted: Promise[None] = Promise(loop)
         self.outcome: Promise[Outcome] = Promise(loop)
-        self.attempts = 0
-        self.withdrawn = False
-        self.cause: Exception | None = None
-        self.stop_reason: StopReason | None = None
+        self.pending = self.repeats = self.withdrawn = False
+        self.cause: BaseException | None = None
 
-    def stop(self, reason: StopReason) -> None:
-        """Cancel this message's turn, whether or not it has begun."""
-        self.stop_reason = self.stop_reason or reason
-        self.cancel()
+    async def is_stored(self) -> bool:
+        """Wait for the journal, which may refuse it."""
+        try:
+            await self.stored.wait()
+        except Exception:
+            return False
+        return True
 
     def withdraw(self) -> None:
-        """Its user is being forgotten: it is refused or cancelled, and nothing is delivered."""
+        """It is refused or cancelled, and nothing is delivered."""
         self.withdrawn = True
         self.stop("cancelled")
 
@@ -76,6 +76,18 @@ class Mail(Stoppable):
         self.outcome = Promise(self._loop)
 
 
+@dataclass(eq=False)
+class Record:
+    """Add a message to the transcript, without a turn."""
+
+    key: str
+    message: Message
+    withdrawn: bool = False
+
+    def withdraw(self) -> None:
+        self.withdrawn = True
+
+
 class End(NamedTuple):
     requested_at: datetime
     title: str | None
@@ -85,69 +97,8 @@ class Expire(NamedTuple):
     """Look at the deadline again: it came up while many others were being worked off."""
 
 
-@dataclass(eq=False)
-class Record:
-    key: str
-    message: Message
-    withdrawn: bool = False
-
-
 class Erase(NamedTuple):
     user: str
 
 
-Command: TypeAlias = Mail | End | Expire | Record | Erase
-
-
-class Arrival(NamedTuple):
-    """Mail that is not accepted yet. `over` is settled once it is, or never will be."""
-
-    mail: Mail
-    over: Promise[None]
-
-
-class Unanswered:
-    """All that users have on its way to the transcript."""
-
-    def __init__(self) -> None:
-        self.arriving: dict[tuple[str, str], Arrival] = {}
-        self.accepted: dict[str, dict[str, Mail]] = {}
-        """By key, then by message id, in order."""
-        self.records: WeakSet[Record] = WeakSet()
-        self.count = 0
-
-    def __iter__(self) -> Iterator[Mail]:
-        yield from (arrival.mail for arrival in self.arriving.values())
-        for queue in self.accepted.values():
-            yield from queue.values()
-
-    def of(self, key: str) -> list[Mail]:
-        return list(self.accepted.get(key, {}).values())
-
-    def add(self, mail: Mail) -> None:
-        if mail.key in self.accepted:
-            self.accepted[mail.key][mail.message.id] = mail
-        else:
-            self.accepted[mail.key] = {mail.message.id: mail}
-        self.count += 1
-
-    def remove(self, mail: Mail) -> None:
-        queue = self.accepted.get(mail.key)
-        if queue and queue.get(mail.message.id) is mail:
-            del queue[mail.message.id]
-            self.count -= 1
-            if not queue:
-                del self.accepted[mail.key]
-
-    def refuse(self, mail: Mail, error: BaseException) -> None:
-        self.remove(mail)
-        mail.outcome.reject(error)
-
-    async def is_kept(self, mail: Mail) -> bool:
-        """Wait for the journal. Mail that it could not take is refused, and frees its id."""
-        try:
-            await mail.stored.wait()
-        except Exception as refusal:
-            self.refuse(mail, refusal)
-            return False
-        return True
+Command: TypeAlias = Mail | Record | End | Expire | Erase

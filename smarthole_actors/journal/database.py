@@ -1,17 +1,22 @@
-"""The journal's SQLite file: its schema, and how it is created, checked and opened."""
+"""Finds, locks, checks and opens the journal's SQLite file."""
 
 import os
 import sqlite3
-import time
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
+from typing import NamedTuple
 
-from smarthole_actors.errors import StorageError
+from filelock import FileLock, Timeout
+
+from smarthole_actors.errors import StateLocked, StorageError
+from smarthole_actors.journal import schema
+from smarthole_actors.journal.store import Retention, Store, damage_error, storage_error
+from smarthole_actors.settings import Settings
+from smarthole_actors.vault.files import STATE_FOLDER, Files, Folder, make_private_folder
 
 FILE_NAME = "journal.sqlite3"
-SCHEMA_VERSION = 1
 
-_APPLICATION_ID = int.from_bytes(b"SHol")
+_OLDEST_SQLITE = (3, 35)
 _BUSY_SECONDS = 10.0
 _PRAGMAS = (
     "synchronous = FULL",
@@ -21,127 +26,102 @@ _PRAGMAS = (
     "cache_size = -32768",  # KiB
 )
 
-# Times are microseconds since 1970 in UTC, and bodies are JSON. `owner` names the program that
-# answers a row, so that one program never takes up another's mail or deadlines.
-_SCHEMA = """
-CREATE TABLE conversations (
-    number INTEGER PRIMARY KEY,
-    id TEXT NOT NULL UNIQUE,
-    key TEXT NOT NULL,
-    owner TEXT NOT NULL,
-    deadline INTEGER NOT NULL,
-    ended_at INTEGER
-);
-CREATE INDEX conversations_by_key ON conversations (key, owner, ended_at);
-CREATE INDEX conversations_by_end ON conversations (owner, ended_at);
 
-CREATE TABLE events (
-    position INTEGER PRIMARY KEY AUTOINCREMENT,
-    conversation_id TEXT NOT NULL
-        REFERENCES conversations (id) ON DELETE CASCADE DEFERRABLE INITIALLY DEFERRED,
-    key TEXT NOT NULL,
-    type TEXT NOT NULL,
-    user TEXT,
-    body TEXT NOT NULL
-);
-CREATE INDEX events_by_conversation ON events (conversation_id);
+class Storage(NamedTuple):
+    """Where a runtime keeps things: its journal, and its vault's files if it has any."""
 
-CREATE TABLE mail (
-    number INTEGER PRIMARY KEY,
-    key TEXT NOT NULL,
-    message_id TEXT NOT NULL,
-    owner TEXT NOT NULL,
-    user TEXT,
-    attempts INTEGER NOT NULL DEFAULT 0,
-    body TEXT NOT NULL,
-    UNIQUE (key, message_id)
-);
-
-CREATE TABLE outcomes (
-    key TEXT NOT NULL,
-    message_id TEXT NOT NULL,
-    owner TEXT NOT NULL,
-    user TEXT NOT NULL,
-    at INTEGER NOT NULL,
-    position INTEGER NOT NULL,
-    body TEXT NOT NULL,
-    UNIQUE (key, message_id)
-);
-CREATE INDEX outcomes_by_age ON outcomes (owner, at);
-
-CREATE TABLE traces (
-    user TEXT NOT NULL,
-    conversation_id TEXT NOT NULL,
-    key TEXT NOT NULL,
-    PRIMARY KEY (user, conversation_id)
-) WITHOUT ROWID;
-
-CREATE TABLE jobs (
-    id INTEGER PRIMARY KEY AUTOINCREMENT,
-    kind TEXT NOT NULL,
-    key TEXT NOT NULL,
-    conversation_id TEXT NOT NULL,
-    state TEXT NOT NULL DEFAULT 'owed',
-    error TEXT,
-    position INTEGER,
-    draft_title TEXT,
-    draft_text TEXT
-);
-CREATE INDEX jobs_by_conversation ON jobs (conversation_id);
-CREATE INDEX jobs_by_key ON jobs (key, kind, state);
-
-CREATE TABLE job_counts (state TEXT PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID;
-INSERT INTO job_counts VALUES ('owed', 0), ('failed', 0);
-CREATE TRIGGER job_added AFTER INSERT ON jobs BEGIN
-    UPDATE job_counts SET count = count + 1 WHERE state = new.state;
-END;
-CREATE TRIGGER job_removed AFTER DELETE ON jobs BEGIN
-    UPDATE job_counts SET count = count - 1 WHERE state = old.state;
-END;
-CREATE TRIGGER job_changed AFTER UPDATE OF state ON jobs BEGIN
-    UPDATE job_counts SET count = count + (state = new.state) - (state = old.state);
-END;
-"""
+    store: Store
+    files: Files | None = None
 
 
-def open_database(path: Path, *, verify: bool) -> sqlite3.Connection:
-    """Open the journal, or create it. `verify` reads the whole file to look for damage."""
+def state_folder(vault: Path, settings: Settings) -> Path:
+    return (settings.state_dir or vault / STATE_FOLDER).absolute()
+
+
+def open_storage(settings: Settings, owner: str = "") -> Storage:
+    """`owner` names the program. It takes up only the mail and deadlines that it left itself."""
+    if settings.vault is None:
+        return Storage(Store(open_memory_database(), Retention.of(settings), durable=False))
+    files = Folder(settings.vault)
+    files.prepare()
+    state = state_folder(settings.vault, settings)
+    if not state.is_dir() or not any(state.iterdir()):  # Never hide someone's own files from git.
+        make_private_folder(state)
+    return Storage(open_store(state, Retention.of(settings), owner), files)
+
+
+def open_store(folder: Path, retention: Retention, owner: str = "") -> Store:
+    """Open the journal for a runtime, which holds the folder's lock until the store is closed."""
+    path = folder / FILE_NAME
+    with ExitStack() as held:
+        held.callback(_lock(folder).release)
+        try:
+            if path.exists():
+                _check(path, verify=True)
+            else:
+                _create(path)
+            database = held.enter_context(closing(_connect(str(path))))
+            schema.migrate(database)
+            store = Store(database, retention, owner=owner, name=str(path))
+        except (sqlite3.Error, OSError) as error:
+            raise storage_error(path, error) from error
+        store.close = held.pop_all().close
+    return store
+
+
+def share_store(folder: Path) -> Store:
+    """Open the journal for short transactions beside a live runtime. It creates no file."""
+    path = folder / FILE_NAME
+    if not path.exists():
+        return Store(open_memory_database(), Retention())
     try:
-        if path.exists():
-            _check(path, verify)
-        else:
-            _create(path)
-        return _connect(str(path))
+        if _check(path, verify=False) < schema.FORMAT:
+            _migrate_unless_in_use(folder)
+        with ExitStack() as held:
+            database = held.enter_context(closing(_connect(str(path))))
+            store = Store(database, Retention(), name=str(path))
+            held.pop_all()
     except (sqlite3.Error, OSError) as error:
         raise storage_error(path, error) from error
+    return store
 
 
-def open_scratch_database() -> sqlite3.Connection:
-    connection = _connect(":memory:")
-    _install_schema(connection)
-    return connection
+def open_memory_database() -> sqlite3.Connection:
+    database = _connect(":memory:")
+    schema.migrate(database)
+    return database
 
 
-def storage_error(path: Path | str, error: Exception) -> StorageError:
-    name = getattr(error, "sqlite_errorname", "")
-    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
-        return _damaged(path, str(error))
-    if name.startswith("SQLITE_BUSY"):
-        advice = "Another program is keeping it locked."
-    else:
-        advice = "Check that the disk has room and that the folder can be written."
-    return StorageError(f"The journal {path} could not be used: {error}. {advice}")
+def _migrate_unless_in_use(folder: Path) -> None:
+    try:
+        open_store(folder, Retention()).close()
+    except StateLocked:
+        raise StateLocked(
+            f"An earlier release of smarthole-actors is running on {folder}, and its journal has "
+            "to be migrated for this one. Stop or upgrade that program first."
+        ) from None
 
 
-def _damaged(path: Path | str, detail: str) -> StorageError:
-    return StorageError(
-        f"The journal {path} is damaged ({detail}) and was left as it is. "
-        "Restore its folder from a backup, or move the folder away to start afresh."
-    )
+def _lock(folder: Path) -> FileLock:
+    """The system drops the lock if the process dies."""
+    lock = FileLock(folder / "runtime.lock", thread_local=False)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise StateLocked(
+            f"Another runtime is using {folder}. Stop it, or give this one its own state_dir."
+        ) from None
+    except OSError as error:
+        raise storage_error(folder, error) from error
+    return lock
 
 
 def _connect(target: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise StorageError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and the journal needs 3.35 or later."
+        )
+    database = sqlite3.connect(
         target,
         timeout=_BUSY_SECONDS,
         isolation_level=None,
@@ -150,23 +130,11 @@ def _connect(target: str) -> sqlite3.Connection:
     )
     try:
         for pragma in _PRAGMAS:
-            connection.execute(f"PRAGMA {pragma}")
+            database.execute(f"PRAGMA {pragma}")
     except sqlite3.Error:
-        connection.close()
+        database.close()
         raise
-    return connection
-
-
-def _install_schema(connection: sqlite3.Connection) -> None:
-    # Positions start from the time, which keeps the cursors of a deleted journal in the past.
-    connection.executescript(f"""
-        BEGIN;
-        {_SCHEMA}
-        INSERT INTO sqlite_sequence VALUES ('events', {time.time_ns() // 1_000});
-        PRAGMA application_id = {_APPLICATION_ID};
-        PRAGMA user_version = {SCHEMA_VERSION};
-        COMMIT;
-    """)
+    return database
 
 
 def _create(path: Path) -> None:
@@ -176,9 +144,9 @@ def _create(path: Path) -> None:
     for leftover in leftovers:
         leftover.unlink()
     draft.touch(mode=0o600)
-    with closing(_connect(str(draft))) as connection:
-        _install_schema(connection)
-        connection.execute("PRAGMA journal_mode = WAL")
+    with closing(_connect(str(draft))) as database:
+        schema.migrate(database)
+        database.execute("PRAGMA journal_mode = WAL")
     draft.replace(path)
     if os.name == "posix":
         folder = os.open(path.parent, os.O_RDONLY)
@@ -188,19 +156,20 @@ def _create(path: Path) -> None:
             os.close(folder)
 
 
-def _check(path: Path, verify: bool) -> None:
+def _check(path: Path, *, verify: bool) -> int:
+    """Returns the journal's format. `verify` reads the whole file to look for damage."""
     if not path.stat().st_size:
-        raise _damaged(path, "the file is empty")
+        raise damage_error(path, "the file is empty")
     # Read-only, because closing any other connection would fold the log into the file.
     address = f"{path.resolve().as_uri()}?mode=ro"
     with closing(sqlite3.connect(address, uri=True, timeout=_BUSY_SECONDS)) as probe:
-        if probe.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
-            raise _damaged(path, "it is some other program's database")
-        (version,) = probe.execute("PRAGMA user_version").fetchone()
-        if version > SCHEMA_VERSION:
+        if probe.execute("PRAGMA application_id").fetchone()[0] != schema.APPLICATION_ID:
+            raise damage_error(path, "it is some other program's database")
+        if (found := schema.format_of(probe)) > schema.FORMAT:
             raise StorageError(
-                f"The journal {path} has format {version}, newer than the {SCHEMA_VERSION} that "
+                f"The journal {path} has format {found}, newer than the {schema.FORMAT} that "
                 "this release reads, and was left as it is. Upgrade smarthole-actors."
             )
         if verify and (verdict := probe.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-            raise _damaged(path, " ".join(verdict.split()))
+            raise damage_error(path, " ".join(verdict.split()))
+    return found

@@ -1,201 +1,273 @@
-"""The loop's way to a store: calls wait in one queue, and whatever has gathered shares a commit."""
+"""The event loop's way to the store.
 
+On disk, calls wait in one queue, and whatever has gathered shares a transaction on the journal's
+thread. In memory nothing outlasts a crash, so a call runs in place and a turn waits for nothing.
+"""
+
+import functools
 import logging
 import sqlite3
 from collections import deque
-from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Awaitable, Callable
+from datetime import datetime, timedelta
+from typing import Any, TypeAlias, TypeVar
 
 import anyio
 from pydantic import ValidationError
 
-from smarthole_actors.actors import Actor, Supervisor
-from smarthole_actors.actors.promise import Promise
-from smarthole_actors.actors.thread import OwnThread
+from smarthole_actors.actors import Supervisor
+from smarthole_actors.actors.loops import Loop, Promise
+from smarthole_actors.actors.threads import OwnThread
+from smarthole_actors.backoff import Backoff
 from smarthole_actors.errors import StorageError
-from smarthole_actors.journal.calls import Acceptance, Advance, Call, FunctionCall, PromisedCall
-from smarthole_actors.journal.database import storage_error
-from smarthole_actors.journal.store import News, Progress, Store
+from smarthole_actors.events import Outcome
+from smarthole_actors.journal.commit import Commit
+from smarthole_actors.journal.store import MessageRef, News, Store, storage_error
 from smarthole_actors.journal.transcript import TranscriptCache
-from smarthole_actors.records import Message
+from smarthole_actors.records import Conversation, Message
 
 T = TypeVar("T")
+OnTrouble: TypeAlias = Callable[[StorageError], None]
 
 logger = logging.getLogger("smarthole_actors.journal")
 
-CALLS_PER_COMMIT = 2_048
+CALLS_PER_TRANSACTION = 2_048
 TRANSCRIPT_CACHE_BYTES = 64 * 1024 * 1024
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.1, 5.0
+SWEEP_EVERY = timedelta(hours=1)
+POLL_EVERY = timedelta(seconds=2)
+
+_UNWRITTEN_BYTES = 64 * 1024
+_BACKOFF = Backoff(first=0.1, longest=5.0)
 
 
-class _Done:
-    """An awaitable that is over at once, and costs less than a coroutine."""
+class Call(Promise[T]):
+    """A function of the store. The journal's thread runs it, and the loop then settles it."""
 
-    __await__: Any = ().__iter__
+    __slots__ = ("failure", "function", "on_failure", "result", "writes")
+
+    result: T
+
+    def __init__(self, loop: Loop, function: Callable[[Store], T], *, writes: bool) -> None:
+        super().__init__(loop)
+        self.function = function
+        self.writes = writes
+        self.failure: Exception | None = None
+        self.on_failure: Callable[[Exception], None] | None = None
+
+    def settle(self) -> None:
+        on_failure, self.on_failure = self.on_failure, None
+        del self.function
+        if self.failure is None:
+            self.resolve(self.result)
+        else:
+            self.reject(self.failure)
+            if on_failure is not None:
+                on_failure(self.failure)
 
 
-_DONE: Awaitable[None] = _Done()
+class Journal:
+    """Listeners hear of kept events in order, before the call that wrote them returns.
 
+    Attributes:
+        nothing_to_store: Stands for a write that is already made.
+    """
 
-class Journal(Actor[None, None]):
-    """Listeners hear of committed events in order, before the call that wrote them returns."""
-
-    def __init__(self, supervisor: Supervisor, store: Store, name: str) -> None:
+    def __init__(self, supervisor: Supervisor, store: Store) -> None:
         self._supervisor = supervisor
         self._loop = supervisor.loop
         self._store = store
-        self._blocking = store.blocking
-        self._name = name
-        self._group = supervisor.group(lambda _: self, name="journal", restart=None)
-        self._waiting: deque[Call] = deque()
-        self._finished: deque[Call | News] = deque()
+        self._waiting: deque[Call[Any]] = deque()
+        self._finished: deque[Call[Any] | News] = deque()
+        self._lookup: tuple[list[MessageRef], Call[dict[MessageRef, Outcome]]] | None = None
         self._working = False
         self._thread = OwnThread(supervisor.loop, "smarthole_actors journal")
-        self._transcripts = TranscriptCache(TRANSCRIPT_CACHE_BYTES if store.blocking else None)
+        self._transcripts = TranscriptCache(TRANSCRIPT_CACHE_BYTES)
         self.listeners: list[Callable[[News], None]] = []
-        self.owed_jobs = self.failed_jobs = 0
-        self.cached_transcript = self._transcripts.get
-        self.kept: PromisedCall[None] = PromisedCall(supervisor.loop)
-        """Stands for any write that is already made."""
-        self.kept.resolve(None)
+        self.nothing_to_store: Call[None] = Call(self._loop, lambda _: None, writes=False)
+        self.nothing_to_store.resolve(None)
 
-    def accept(self, key: str, message: Message) -> PromisedCall[None]:
-        if not self._blocking:
-            return self.kept
-        call = Acceptance(self._loop, key, message)
-        self._enqueue(call)
+    @property
+    def job_counts(self) -> tuple[int, int]:
+        """How many jobs are owed, and how many have failed."""
+        return self._store.owed_jobs, self._store.failed_jobs
+
+    async def outcome(self, message: MessageRef, now: datetime) -> Outcome | None:
+        """How a message was answered, if it was. All that ask meanwhile share one query."""
+        if not self._store.durable:
+            return self._store.outcomes((message,), now).get(message)
+        if self._lookup is None:
+            asked: list[MessageRef] = []
+            self._lookup = asked, self._submit(lambda store: store.outcomes(asked, now), False)
+        asked, call = self._lookup
+        asked.append(message)
+        return (await call.wait()).get(message)
+
+    def accept(
+        self, key: str, message: Message, on_failure: Callable[[Exception], None]
+    ) -> Call[None]:
+        """Keep a message until its turn has been recorded."""
+        if not self._store.durable:
+            return self.nothing_to_store
+        call = self._submit(lambda store: store.accept(key, message), True)
+        call.on_failure = on_failure
         return call
 
-    def advance(
-        self,
-        steps: Sequence[Progress],
-        on_trouble: Callable[[StorageError], None] | None = None,
-        after: PromisedCall[None] | None = None,
-    ) -> Awaitable[None]:
-        """Keep all of these steps or none. Given `on_trouble`, it insists.
+    async def commit(
+        self, commit: Commit, on_trouble: OnTrouble | None = None, after: Call[None] | None = None
+    ) -> bool:
+        """Keep a step of a conversation. Given `on_trouble`, it insists.
 
-        The steps are dropped if the earlier write `after` fails. The wait is a `Pause`, so only a
-        handler may call this, and outside of any cancel scope.
+        It may share a transaction with the earlier write `after`. If that fails, the commit is
+        dropped and the result is false.
         """
-        if self._blocking:
-            return self._advance(Advance(self._supervisor.workers, steps, after), on_trouble)
-        for step in steps:
-            self._store.advance(step)
-        self._announce(self._store.news())
-        return _DONE
+
+        def apply(store: Store) -> bool:
+            if wanted := after is None or after.failure is None:
+                store.apply(commit)
+            return wanted
+
+        new = commit.conversation_id if commit.opens else None
+        if new is not None:  # Following it from its first message saves reading it back.
+            self._transcripts.put(new, [])
+        kept = False
+        try:
+            if not self._store.durable:
+                kept = self._apply_in_memory(apply)
+            elif on_trouble is None:
+                kept = await self.write(apply).wait()
+            else:
+                kept = await self.insist(apply, on_trouble=on_trouble)
+        finally:
+            if new is not None and not kept:
+                self._transcripts.drop(new)
+        return kept
 
     def write(self, function: Callable[[Store], T]) -> Promise[T]:
         """Queue a change. Changes are made in the order of these calls, waited for or not."""
-        return self._submit(function, writes=True)
+        return self._submit(function, True)
 
     async def read(self, function: Callable[[Store], T]) -> T:
-        return await self._submit(function, writes=False).wait()
+        if not self._store.durable:  # Or reading page after page would hold the loop.
+            await self._loop.yield_now()
+        return await self._submit(function, False).wait()
 
     async def insist(
         self,
         function: Callable[[Store], T],
         *,
         writes: bool = True,
-        on_trouble: Callable[[StorageError], None] | None = None,
+        on_trouble: OnTrouble | None = None,
     ) -> T:
         """For work that must not be dropped: try again until the disk allows it."""
-        pause = _FIRST_PAUSE_SECONDS
+        failures = 0
         while True:
             try:
-                return await self._outcome(self._submit(function, writes))
+                return await self._submit(function, writes).wait()
             except StorageError as error:
-                if pause == _FIRST_PAUSE_SECONDS:
+                failures += 1
+                if failures == 1:
                     logger.error("%s Waiting work goes on once that is mended.", error)
                 if on_trouble is not None:
                     on_trouble(error)
-            await anyio.sleep(pause)
-            pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
+            await anyio.sleep(_BACKOFF.pause_after(failures))
 
-    def start_transcript(self, conversation_id: str) -> None:
-        """Follow a conversation from its first message, which saves reading it back."""
-        self._transcripts.put(conversation_id, [])
+    async def conversations(self, key: str, limit: int | None) -> list[Conversation]:
+        return await self.read(lambda store: store.conversations(key, limit))
 
-    async def load_transcript(
-        self, conversation_id: str, on_trouble: Callable[[StorageError], None]
-    ) -> list[Message]:
+    async def conversation(self, key: str, conversation_id: str) -> Conversation | None:
+        found = await self.read(lambda store: store.conversation(conversation_id))
+        return found if found is not None and found.key == key else None
+
+    async def transcript(self, conversation_id: str, on_trouble: OnTrouble) -> list[Message]:
         """An open conversation's messages. Only its own actor calls, so no write is under way."""
-        found = await self.insist(
-            lambda store: store.conversation(conversation_id), writes=False, on_trouble=on_trouble
-        )
-        messages = list(found.messages) if found else []
-        self._transcripts.put(conversation_id, messages)
+        messages = self._transcripts.get(conversation_id)
+        if messages is None:
+            found = await self.insist(
+                lambda store: store.conversation(conversation_id),
+                writes=False,
+                on_trouble=on_trouble,
+            )
+            messages = list(found.messages) if found else []
+            self._transcripts.put(conversation_id, messages)
         return messages
 
     def drop_transcript(self, conversation_id: str) -> None:
         self._transcripts.drop(conversation_id)
 
-    async def receive(self, _: None, /) -> None:
+    def keep_sweeping(self) -> None:
+        """Drop old ids and conversations from now on, in short transactions."""
+
+        async def sweep() -> None:
+            now = self._supervisor.now()
+            while await self.write(lambda store: store.sweep(now)).wait():
+                await self._loop.yield_now()
+
+        self._repeat(sweep, SWEEP_EVERY)
+
+    def keep_polling(self) -> None:
+        """Any call brings news of what other processes wrote, and a quiet runtime makes none."""
+        self._repeat(lambda: self.read(lambda store: None), POLL_EVERY)
+
+    async def aclose(self) -> None:
+        """Write what is still queued, once the supervisor has closed."""
+
+        def finish() -> None:
+            while self._waiting:
+                self._run_batch(self._take_batch())
+            self._store.close()
+
+        if not self._store.durable:
+            finish()
+            return
+        try:
+            await self._thread.run(finish)
+        finally:
+            self._thread.close()
+        self._announce_finished()
+
+    def _repeat(self, chore: Callable[[], Awaitable[None]], every: timedelta) -> None:
+        supervisor = self._supervisor
+        supervisor.spawn(chore)
+        again = functools.partial(self._repeat, chore, every)
+        supervisor.deadlines.call_at(supervisor.now() + every, again)
+
+    def _apply_in_memory(self, apply: Callable[[Store], bool]) -> bool:
+        kept = apply(self._store)
+        if self._store.unwritten_bytes > _UNWRITTEN_BYTES:
+            self._store.flush()
+        self._announce(self._store.take_news())
+        return kept
+
+    def _submit(self, function: Callable[[Store], T], writes: bool) -> Call[T]:
+        if self._loop.stopping:
+            raise self._supervisor.closed_error()
+        call = Call(self._loop, function, writes=writes)
+        if not self._store.durable:
+            self._store.flush()
+            self._run_batch([call])
+            self._announce_finished()
+            return call
+        self._waiting.append(call)
+        if not self._working:
+            self._working = True
+            self._supervisor.spawn(self._work_off)
+        return call
+
+    async def _work_off(self) -> None:
         try:
             while self._waiting:
                 # One round of the loop lets an actor add the step that follows its mail.
                 await self._loop.yield_now()
-                await self._thread.run(self._run_batch)
+                await self._thread.run(functools.partial(self._run_batch, self._take_batch()))
                 self._announce_finished()
         finally:
             self._working = False
             self._announce_finished()
 
-    async def aclose(self) -> None:
-        """Commit what is still queued, once the supervisor has closed."""
-
-        def finish() -> None:
-            while self._waiting:
-                self._run_batch()
-            self._store.close()
-
-        if self._blocking:
-            try:
-                await self._thread.run(finish)
-            finally:
-                self._thread.close()
-            self._announce_finished()
-
-    async def _advance(
-        self, call: Advance, on_trouble: Callable[[StorageError], None] | None
-    ) -> None:
-        self._enqueue(call)
-        await call
-        if self._loop.stopping:
-            raise self._supervisor.closed_error()
-        if call.failure is not None:
-            if on_trouble is None or not isinstance(call.failure, StorageError):
-                raise call.failure
-            if call.is_wanted():
-                on_trouble(call.failure)
-                await self.insist(call.apply, on_trouble=on_trouble)
-
-    def _submit(self, function: Callable[[Store], T], writes: bool) -> Promise[T]:
-        call = FunctionCall(self._loop, function, writes)
-        self._enqueue(call)
-        return call
-
-    def _enqueue(self, call: Call) -> None:
-        if self._loop.stopping:
-            raise self._supervisor.closed_error()
-        if self._blocking:
-            self._waiting.append(call)
-            if not self._working:
-                self._working = True
-                self._group.nudge()
-        else:
-            call.apply(self._store)
-            call.settle()
-            if call.writes:
-                self._announce(self._store.news())
-
-    async def _outcome(self, call: Promise[T]) -> T:
-        """The write goes ahead anyway, so a stray `Task.cancel` must not make it look failed."""
-        while True:
-            try:
-                return await call.wait()
-            except BaseException as error:
-                if error is call.error or self._loop.as_failure(error) is None:
-                    raise
+    def _take_batch(self) -> list[Call[Any]]:
+        self._lookup = None
+        size = min(len(self._waiting), CALLS_PER_TRANSACTION)
+        return [self._waiting.popleft() for _ in range(size)]
 
     def _announce_finished(self) -> None:
         while self._finished:
@@ -206,36 +278,34 @@ class Journal(Actor[None, None]):
                 item.settle()
 
     def _announce(self, news: News) -> None:
-        self.owed_jobs, self.failed_jobs = news.owed_jobs, news.failed_jobs
         if news.events or news.jobs_changed:
             self._transcripts.follow(news.events)
             for listener in self.listeners:
                 listener(news)
 
-    # The rest runs in a thread.
+    # On disk, the rest runs in the journal's thread.
 
-    def _run_batch(self) -> None:
-        size = min(len(self._waiting), CALLS_PER_COMMIT)
-        batch = [self._waiting.popleft() for _ in range(size)]
+    def _run_batch(self, batch: list[Call[Any]]) -> None:
         if writes := [call for call in batch if call.writes]:
-            self._commit(writes)
+            self._write_together(writes)
         for call in batch:
             if not call.writes:
                 try:
-                    call.apply(self._store)
+                    call.result = call.function(self._store)
                 except Exception as error:
                     call.failure = self._translate(error)
         try:
-            self._finished.append(self._store.news())
+            self._store.notice_other_writers()
         except (sqlite3.Error, ValidationError):
-            logger.exception("The journal's news could not be read, and waits for the next call")
+            logger.exception("What other processes wrote could not be read, and is tried again")
+        self._finished.append(self._store.take_news())
         self._finished += batch
 
-    def _commit(self, calls: list[Call]) -> None:
+    def _write_together(self, calls: list[Call[Any]]) -> None:
         try:
             with self._store.transaction():
                 for call in calls:
-                    call.apply(self._store)
+                    call.result = call.function(self._store)
         except Exception as error:
             locked = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
             if len(calls) == 1 or locked:
@@ -243,12 +313,12 @@ class Journal(Actor[None, None]):
                     call.failure = self._translate(error)
             else:
                 # One call at fault, or too large for the room left, must not fail the others.
-                self._commit(calls[: len(calls) // 2])
-                self._commit(calls[len(calls) // 2 :])
+                self._write_together(calls[: len(calls) // 2])
+                self._write_together(calls[len(calls) // 2 :])
 
     def _translate(self, error: Exception) -> Exception:
         if not isinstance(error, sqlite3.Error | ValidationError):
             return error
-        translated = storage_error(self._name, error)
+        translated = storage_error(self._store.name, error)
         translated.__cause__ = error
         return translated

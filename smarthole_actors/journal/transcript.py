@@ -4,13 +4,8 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from smarthole_actors.events import (
-    Ended,
-    Outcome,
-    Retrospection,
-    StoredEvent,
-)
-from smarthole_actors.records import Conversation, Message, TurnStatus, new_message
+from smarthole_actors.events import Ended, Outcome, Retrospection, StoredEvent
+from smarthole_actors.records import Conversation, Message, TurnStatus
 
 _MESSAGE_OVERHEAD = 400
 
@@ -34,7 +29,7 @@ def _close_turn(
     if text or calls:
         id_ = f"{outcome.message_ids[-1]}:reply"
         messages.append(
-            new_message(id_, "assistant", text, outcome.at, None, None, calls, status, error)
+            Message(id_, "assistant", text, outcome.at, None, None, calls, status, error)
         )
 
 
@@ -62,7 +57,7 @@ def user_of(event: StoredEvent) -> str | None:
 class TranscriptCache:
     """The transcripts of the open conversations used last, up to about `capacity` bytes."""
 
-    def __init__(self, capacity: int | None) -> None:
+    def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._transcripts: OrderedDict[str, list[Message]] = OrderedDict()
         self._weights: dict[str, int] = {}
@@ -70,7 +65,7 @@ class TranscriptCache:
 
     def get(self, conversation_id: str) -> list[Message] | None:
         messages = self._transcripts.get(conversation_id)
-        if messages is not None and self._capacity is not None:
+        if messages is not None:
             self._transcripts.move_to_end(conversation_id)
         return messages
 
@@ -90,16 +85,12 @@ class TranscriptCache:
                 continue
             if event.type == "ended":
                 self.drop(event.conversation_id)
-            elif self._capacity is None:
-                fold(messages, event)
             else:
                 known = len(messages)
                 fold(messages, event)
                 self._weigh(event.conversation_id, messages[known:])
 
     def _weigh(self, conversation_id: str, added: list[Message]) -> None:
-        if self._capacity is None:
-            return
         weight = 0
         for message in added:
             weight += _MESSAGE_OVERHEAD + len(message.text)

@@ -1,7 +1,6 @@
 """What the providers' clients share: an endpoint, and one streamed call to it with its retries."""
 
 import logging
-import random
 import re
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator
@@ -13,6 +12,7 @@ from typing import Self
 import anyio
 import httpx
 
+from smarthole_actors.backoff import Backoff
 from smarthole_actors.errors import InvalidSettings, ModelError
 from smarthole_actors.llm.answer import PartialAnswer
 from smarthole_actors.llm.failures import AttemptFailed, disconnected, rejected
@@ -24,9 +24,10 @@ from smarthole_actors.text import one_line, well_formed
 
 logger = logging.getLogger("smarthole_actors.llm")
 
-# These and `backoff` are the numbers of the providers' SDKs.
+# These are the numbers of the providers' SDKs.
 MAX_ATTEMPTS = 3
 LONGEST_WAIT = 120.0
+BACKOFF = Backoff(first=0.5, longest=8.0)
 
 TIMEOUT = httpx.Timeout(600.0, connect=5.0)
 MAX_DETAIL_CHARACTERS = 600
@@ -181,7 +182,7 @@ class HttpModel(ABC):
                 return await self._attempt(content, show)
             except AttemptFailed as failure:
                 error = self._endpoint.explain(failure, attempt)
-                wait = failure.wait or backoff(attempt)
+                wait = failure.wait or BACKOFF.pause_after(attempt)
                 if not failure.transient or text_shown:
                     break
             if attempt == MAX_ATTEMPTS or wait > LONGEST_WAIT:
@@ -226,11 +227,6 @@ class HttpModel(ABC):
         if request_id := response.headers.get("request-id") or response.headers.get("x-request-id"):
             logger.debug("Request %s to %s", self._endpoint.quote(request_id), self._endpoint)
         return response
-
-
-def backoff(attempt: int) -> float:
-    """Seconds to wait after the given attempt, jittered so that a crowd does not return as one."""
-    return 0.5 * 2.0 ** (attempt - 1) * random.uniform(0.75, 1.0)
 
 
 # httpx moves bodies through nested async generators, and closing the outer one does not close those

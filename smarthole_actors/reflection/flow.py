@@ -93,7 +93,7 @@ class FlowWindows:
         if turn.user == _NOT_A_PERSON or not turn.text:
             return
         mode = None if turn.mode is None else str(turn.mode)
-        latest = Exchange(self._now_ms(), len(turn.text), reply_length, len(turn._tool_calls), mode)
+        latest = Exchange(self._now_ms(), len(turn.text), reply_length, len(turn.tool_calls), mode)
         self._windows[turn.key, turn.user] = (*self._window(turn), latest)[-WINDOW_SIZE:]
 
     def forget(self, user: str) -> None:

@@ -1,70 +1,59 @@
-"""Wires flow state, signals, lessons and memories into a runtime, as its settings say."""
+"""Joins flow state, signals, lessons and memories to a runtime, as its settings say."""
 
 import functools
+import logging
 from collections.abc import Collection
-from typing import Any
 
 import anyio
 
 from smarthole_actors.actors import Supervisor
-from smarthole_actors.conversation.turn import Responder
-from smarthole_actors.errors import InvalidSettings
-from smarthole_actors.journal.journal import Journal
-from smarthole_actors.reflection.briefing import Briefed
-from smarthole_actors.reflection.flow import FlowWindows
-from smarthole_actors.reflection.jobs import Work
+from smarthole_actors.conversation.turn import Responder, Turn, call_responder
+from smarthole_actors.errors import InvalidSettings, StorageError
+from smarthole_actors.jobs.forget import Erasure
+from smarthole_actors.reflection.flow import FlowWindows, advice_for
+from smarthole_actors.reflection.lessons.destinations import promoted_rules
 from smarthole_actors.reflection.lessons.recording import erase_lessons
-from smarthole_actors.reflection.lessons.step import LESSONS, LessonStep
-from smarthole_actors.reflection.memories.recall import MemoryCache
-from smarthole_actors.reflection.memories.scopes import erase_memories
-from smarthole_actors.reflection.memories.step import MEMORIES, MemoryStep
+from smarthole_actors.reflection.memories.recall import MemoryCache, recall
+from smarthole_actors.reflection.memories.scopes import Scope, erase_memories
 from smarthole_actors.reflection.signals import Watcher, remove_signals
-from smarthole_actors.reflection.step_jobs import StepJobs
-from smarthole_actors.reflection.steps import Erasure, Step
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import Files
 from smarthole_actors.vault.writer import VaultWriter
 
-SWITCH_OF_KIND = {LESSONS: "enable_lessons", MEMORIES: "enable_memories"}
+logger = logging.getLogger("smarthole_actors.reflection")
 
-NEED_A_VAULT = ("enable_struggle_signals", *SWITCH_OF_KIND.values(), "use_promoted_rules")
-_READING_THREADS = 4
+READ_TIMEOUT_SECONDS = 2.0
+
+_NEED_A_VAULT = (
+    "enable_struggle_signals",
+    "enable_lessons",
+    "enable_memories",
+    "use_promoted_rules",
+)
 
 
 class Learning:
-    def __init__(
-        self, supervisor: Supervisor, journal: Journal, writer: VaultWriter | None
-    ) -> None:
+    """Hands what was learned to each turn, in `turn.context`, and observes how the turn goes."""
+
+    def __init__(self, supervisor: Supervisor, writer: VaultWriter | None) -> None:
+        self._supervisor = supervisor
         self._writer = writer
         self._windows = FlowWindows(supervisor)
         self._watcher = Watcher(supervisor, writer) if writer else None
-        self._jobs = StepJobs(supervisor, journal, writer) if writer else None
         self._cache = MemoryCache()
-        self._threads = anyio.CapacityLimiter(_READING_THREADS)
 
     def check(self, settings: Settings) -> None:
-        if self._writer is None and (on := [n for n in NEED_A_VAULT if getattr(settings, n)]):
+        if self._writer is None and (on := [n for n in _NEED_A_VAULT if getattr(settings, n)]):
             raise InvalidSettings(f"Setting {on[0]} needs a vault: name one, or switch it off.")
-
-    def kinds(self, settings: Settings, *, offline: bool, setup: str | None) -> dict[str, Work]:
-        steps: list[Step[Any, Any]] = [LessonStep(settings, setup), MemoryStep(settings, setup)]
-        return {
-            step.kind: functools.partial(self._jobs.work, step, offline)
-            for step in steps
-            if self._jobs and getattr(settings, SWITCH_OF_KIND[step.kind])
-        }
 
     def around(self, responder: Responder, settings: Settings) -> Responder:
         """The responder itself, unless a switch needs more."""
-        windows = self._windows if settings.enable_flow_state else None
-        watcher = self._watcher if settings.enable_struggle_signals else None
-        reads = settings.enable_memories or settings.use_promoted_rules
-        files = self._writer.files if self._writer and reads else None
-        if windows is None:
+        if not settings.enable_flow_state:
             self._windows.clear()
-        if windows is None and watcher is None and files is None:
-            return responder
-        return Briefed(responder, settings, windows, watcher, files, self._threads, self._cache)
+        observes = settings.enable_flow_state or settings.enable_struggle_signals
+        if observes or settings.enable_memories or settings.use_promoted_rules:
+            return functools.partial(self._respond, responder, settings)
+        return responder
 
     async def forget(self, settings: Settings, user: str, joined: Collection[str]) -> Erasure:
         """Whatever the switches are now. Call it once the user's turns and jobs have stopped."""
@@ -77,6 +66,44 @@ class Learning:
             await self._writer.run(lambda files: _erase(files, settings, user, joined, erasure))
         self._cache.clear()
         return erasure
+
+    async def _respond(self, responder: Responder, settings: Settings, turn: Turn) -> str | None:
+        if self._writer is not None and (settings.enable_memories or settings.use_promoted_rules):
+            turn.context |= await self._read_for(turn, settings, self._writer.files)
+        if settings.enable_flow_state and (state := self._windows.state(turn)):
+            turn.context |= {"flow_state": state, "flow_advice": advice_for(state)}
+        reply = None
+        try:
+            reply = await call_responder(responder, turn)
+            return reply
+        finally:
+            if settings.enable_flow_state:
+                said = reply if isinstance(reply, str) and reply else turn.emitted
+                self._windows.record(turn, len(said))
+            if settings.enable_struggle_signals and self._watcher is not None:
+                self._watcher.watch(turn, settings.struggle_threshold)
+
+    async def _read_for(self, turn: Turn, settings: Settings, files: Files) -> dict[str, str]:
+        """Past the vault writer and its lock. Writes are atomic, so each file is whole."""
+        read = functools.partial(self._read, settings, files, turn.key, turn.user, turn.text)
+        try:
+            with anyio.fail_after(READ_TIMEOUT_SECONDS):
+                return await self._supervisor.run_blocking(read, abandon=True, kind="recall")
+        except (StorageError, TimeoutError) as error:
+            cause = str(error) or f"Reading took over {READ_TIMEOUT_SECONDS:g} s."
+            logger.warning("The turn on %r goes on without memories or rules. %s", turn.key, cause)
+            return {}
+
+    def _read(
+        self, settings: Settings, files: Files, key: str, user: str, text: str
+    ) -> dict[str, str]:
+        notes = {}
+        if settings.use_promoted_rules:
+            notes["rules"] = promoted_rules(files, settings)
+        if settings.enable_memories:
+            memories = self._cache.read(files, Scope.of(settings, key, user).path)
+            notes["memories"] = recall(memories, text, settings.memory_budget)
+        return {name: note for name, note in notes.items() if note}
 
 
 def _erase(

@@ -259,9 +259,9 @@ class Watcher(Actor[_Count | _Forget, None]):
 
     def watch(self, turn: Turn, threshold: int) -> None:
         """It never waits, and so passes over a turn that finds the mailbox full."""
-        if turn._tool_calls and self._group.has_room(""):
+        if turn.tool_calls and self._group.has_room(""):
             now = self._supervisor.now()
-            message = _Count(turn.conversation_id, turn.history, turn._tool_calls, now, threshold)
+            message = _Count(turn.conversation_id, turn.history, turn.tool_calls, now, threshold)
             with suppress(RuntimeClosed):
                 self._group.post("", message)
 

@@ -8,7 +8,7 @@ from itertools import dropwhile, islice
 from typing import TypeVar
 
 from smarthole_actors.records import Conversation, Message, ToolCall
-from smarthole_actors.retrospection.phrases import correction_in, topic_of
+from smarthole_actors.reflection.phrases import correction_in, topic_of
 from smarthole_actors.text import counted, one_line, shorten, well_formed
 
 MAX_FINDINGS = 50  # distinct ones, of each kind

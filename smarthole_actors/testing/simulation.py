@@ -10,23 +10,21 @@ from typing import Literal
 import anyio
 from anyio.abc import TaskGroup, TaskStatus
 
-from smarthole_actors.actors.clock import Clock
+from smarthole_actors.actors.deadlines import Clock
 from smarthole_actors.actors.loops import current_loop
 from smarthole_actors.actors.supervisor import open_nursery
 from smarthole_actors.agent import Agent
-from smarthole_actors.blueprint import Blueprint
 from smarthole_actors.conversation.turn import Responder, Turn
 from smarthole_actors.errors import InvalidSettings, MailboxFull, RuntimeClosed
 from smarthole_actors.events import Outcome
-from smarthole_actors.journal.database import open_scratch_database
-from smarthole_actors.journal.sqlite import SqliteStore
+from smarthole_actors.jobs.delivery import Deliver, call_deliver
+from smarthole_actors.jobs.job import Reflection
+from smarthole_actors.journal.database import Storage, open_memory_database
+from smarthole_actors.journal.store import Retention, Store
 from smarthole_actors.llm.protocol import ModelFactory
 from smarthole_actors.records import Message
-from smarthole_actors.reflection.context import Reflection
-from smarthole_actors.reflection.courier import Deliver, call_deliver
-from smarthole_actors.runtime import Runtime, assemble
+from smarthole_actors.runtime import Blueprint, Runtime, assemble
 from smarthole_actors.settings import Settings
-from smarthole_actors.storage import Storage, retention_of
 from smarthole_actors.testing.run import ResponderCall, Run
 from smarthole_actors.testing.steps import Cancel, Crash, End, Send, Step, Wait
 from smarthole_actors.testing.virtual_time import finish_instant, run_in_virtual_time
@@ -34,19 +32,17 @@ from smarthole_actors.vault.files import MemoryFiles
 from smarthole_actors.vault.retrospections import PATH
 
 
-class _LastingStore(SqliteStore):
+class _LastingStore(Store):
     """Notes what it accepts, and leaves its database open for the next start."""
 
     def __init__(self, database: sqlite3.Connection, run: Run) -> None:
-        super().__init__(database, retention_of(run.settings))
+        super().__init__(database, Retention.of(run.settings))
+        self.close = lambda: None
         self._run = run
 
     def accept(self, key: str, message: Message) -> None:
         super().accept(key, message)
         self._run.accepted.append((key, message))
-
-    def close(self) -> None:
-        pass
 
 
 class Simulation:
@@ -182,7 +178,7 @@ async def open_simulation(
         )
     settings = (settings or Settings()).replace(vault=None, state_dir=None, model="offline")
     given = Blueprint(settings, responder, model, tuple(reflections), deliver)
-    with closing(open_scratch_database()) as database:
+    with closing(open_memory_database()) as database:
         async with open_nursery() as tasks:
             simulation = Simulation(given, database, tasks)
             await simulation._start()

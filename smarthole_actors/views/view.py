@@ -1,16 +1,28 @@
+"""A live view: what it missed before it joined, and then what the registry routes to it.
+
+A cursor is a stored event's position. For an event of a running turn it also has a tick.
+"""
+
+import itertools
+import re
 from collections import deque
-from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, Any, Self
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 from smarthole_actors.actors.loops import Loop
 from smarthole_actors.errors import InvalidInput, RuntimeClosed, ViewLagged
-from smarthole_actors.events import Event
+from smarthole_actors.events import Delta, Event, StoredEvent, ToolUsed
 
 if TYPE_CHECKING:
-    from smarthole_actors.views.backlog import Backlog
     from smarthole_actors.views.registry import ViewRegistry
 
+LiveEvent: TypeAlias = Delta | ToolUsed
+ReadPage: TypeAlias = Callable[[int, int], Awaitable[Sequence[StoredEvent]]]
+
 BUFFER_SIZE = 1_024
+
+_CURSOR = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,18}))?")
 
 
 class View(AsyncIterator[Event]):
@@ -80,7 +92,8 @@ class View(AsyncIterator[Event]):
             self._backlog = None
         return event
 
-    def _offer(self, event: Event) -> None:
+    def offer(self, event: Event) -> None:
+        """For the registry, which never waits for a reader."""
         if self._finished:
             return
         if len(self._buffer) == BUFFER_SIZE:
@@ -89,3 +102,55 @@ class View(AsyncIterator[Event]):
         else:
             self._buffer.append(event)
             self._loop.wake(self._readers)
+
+
+class Backlog:
+    """Yields the events after `start` in order, reading the stored ones a page at a time."""
+
+    def __init__(
+        self, after: str | None, position: int, running: Iterable[LiveEvent], read_page: ReadPage
+    ) -> None:
+        self.start = after or f"{position}.1"
+        self._read_page = read_page
+        self._read_to, self._until = (start := parse_cursor(self.start))[0], position
+        self._stored: deque[StoredEvent] = deque()
+        # A running turn's events are told apart by their ticks, and moved up to the present: from
+        # their own place, resuming would lead back before what this view has already seen.
+        missed = [
+            replace(event, cursor=f"{max(_place(event)[0], start[0])}.{_place(event)[1]}")
+            for event in running
+            if (_place(event)[1] > start[1] if start[1] else _place(event) > start)
+        ]
+        missed.sort(key=_place)
+        self._live = deque(_join_deltas(missed))
+
+    async def next(self) -> Event | None:
+        if not self._stored and self._read_to < self._until:
+            page = await self._read_page(self._read_to, self._until)
+            self._stored += page
+            self._read_to = _place(page[-1])[0] if page else self._until
+        stored, live = self._stored, self._live
+        if stored and not (live and _place(live[0]) < _place(stored[0])):
+            return stored.popleft()
+        return live.popleft() if live else None
+
+
+def _join_deltas(events: list[LiveEvent]) -> Iterator[LiveEvent]:
+    """Join the deltas that nothing stands between, so that the text so far comes as one."""
+    for _, group in itertools.groupby(events, lambda each: (each.type, each.key, _place(each)[0])):
+        run = list(group)
+        if deltas := [event for event in run if isinstance(event, Delta)]:
+            yield replace(deltas[-1], text="".join(delta.text for delta in deltas))
+        else:
+            yield from run
+
+
+def parse_cursor(cursor: object) -> tuple[int, int]:
+    match = _CURSOR.fullmatch(cursor) if isinstance(cursor, str) else None
+    if match is None:
+        raise InvalidInput(f"{cursor!r:.60} is not a cursor. Pass an event's .cursor as it is.")
+    return int(match[1]), int(match[2] or 0)
+
+
+def _place(event: Event) -> tuple[int, int]:
+    return parse_cursor(event.cursor)

@@ -145,20 +145,15 @@ async def test_a_cancelled_body_closes_everything(delay):
 
 
 @virtual_time
-async def test_a_base_exception_in_a_handler_takes_the_supervisor_down():
-    class Fatal(BaseException):
-        pass
+async def test_an_exit_in_a_handler_is_a_crash_and_makes_nobody_else_exit():
+    async def leave(actor):
+        raise SystemExit(2)
 
-    async def fatal(actor):
-        raise Fatal
-
-    async def body():
-        async with open_supervisor() as supervisor:
-            await supervisor.group(Runner).tell("a", fatal)
-            await anyio.sleep_forever()
-
-    with pytest.RaisesGroup(Fatal, flatten_subgroups=True, allow_unwrapped=True):
-        await body()
+    async with open_supervisor() as supervisor:
+        group = supervisor.group(Runner)
+        with pytest.raises(RuntimeError, match="SystemExit: 2"):
+            await group.ask("a", leave)
+        assert await group.ask("a", note(1)) == [1]
 
 
 def test_asyncio_cancellation_from_inside_a_handler_is_a_crash():

@@ -6,8 +6,8 @@ import anyio
 import pytest
 
 from smarthole_actors.actors import open_supervisor
-from smarthole_actors.actors.thread import OwnThread
-from tests.support import real_time, task_count
+from smarthole_actors.actors.threads import THREADS_PER_KIND, OwnThread
+from tests.support import real_time
 
 
 async def in_the_pool(supervisor, function):
@@ -26,25 +26,39 @@ async def keep_the_loop_busy():
 
 @pytest.mark.parametrize("run", [in_the_pool, in_its_own_thread])
 @real_time
-async def test_a_busy_loop_makes_way_for_a_thread(run, monkeypatch):
-    napped, seen = threading.Event(), []
-    monkeypatch.setattr(time, "sleep", lambda _: napped.set())
+async def test_work_that_keeps_giving_up_the_gil_finishes_beside_a_busy_loop(run):
+    def work():
+        for _ in range(200):
+            time.sleep(0)
+        threads.append(threading.current_thread())
+
+    threads = []
     async with open_supervisor() as supervisor, anyio.create_task_group() as host:
         host.start_soon(keep_the_loop_busy)
-        await run(supervisor, lambda: seen.append(napped.wait(30)))
+        await run(supervisor, work)
         host.cancel_scope.cancel()
-    assert seen == [True]
+    assert len(threads) == 1
+    assert threads[0] is not threading.current_thread()
+
+
+@pytest.mark.parametrize("run", [in_the_pool, in_its_own_thread])
+@real_time
+async def test_an_exception_reaches_the_caller(run):
+    async with open_supervisor() as supervisor:
+        with pytest.raises(ZeroDivisionError):
+            await run(supervisor, lambda: 1 / 0)
 
 
 @real_time
-async def test_one_task_makes_way_for_all_calls_to_the_pool():
+async def test_neither_the_hosts_threads_nor_another_kind_of_work_crowd_out_disk_work():
     release = threading.Event()
-    async with open_supervisor() as supervisor, anyio.create_task_group() as callers:
-        before = task_count()
-        for _ in range(50):
-            callers.start_soon(supervisor.run_blocking, release.wait)
-        for _ in range(5):
-            await anyio.lowlevel.checkpoint()
-        added = task_count() - before
-        release.set()
-    assert added == 50 + 1
+    anyio.to_thread.current_default_thread_limiter().total_tokens = 1
+    async with open_supervisor() as supervisor, anyio.create_task_group() as stuck:
+        stuck.start_soon(anyio.to_thread.run_sync, release.wait)
+        for _ in range(THREADS_PER_KIND + 1):
+            stuck.start_soon(lambda: supervisor.run_blocking(release.wait, kind="slow"))
+        await anyio.wait_all_tasks_blocked()
+        try:
+            assert await supervisor.run_blocking(release.is_set) is False
+        finally:
+            release.set()

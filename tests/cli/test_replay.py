@@ -59,7 +59,7 @@ def test_a_deleted_entry_stays_deleted_however_much_later(shell, model, vault, t
     shell.run("replay", three)
     (vault / ENTRIES).write_text("My own notes\n")
     with closing(sqlite3.connect(vault / JOURNAL)) as journal, journal:
-        journal.executescript("UPDATE conversations SET ended_at = 1; UPDATE outcomes SET at = 1")
+        journal.executescript("UPDATE conversations SET ended_at = 1; UPDATE answered SET at = 1")
     shell.env |= {"SMARTHOLE_RETENTION_AGE": "1s", "SMARTHOLE_RETENTION_COUNT": "1"}
     model()
     shell.run("chat")  # Every runtime applies its retention when it starts.

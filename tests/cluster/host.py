@@ -12,7 +12,7 @@ import anyio
 from smarthole_actors.agent.recall import get_conversation
 from smarthole_actors.cluster import connect
 from smarthole_actors.llm import Completion
-from smarthole_actors.reflection.lessons.step import LessonStep
+from smarthole_actors.reflection.lessons.learner import LessonLearner
 from smarthole_actors.vault.retrospections import RetrospectionFile
 
 CORRECTION = "No, always use metric units when you give me a recipe"
@@ -180,4 +180,4 @@ def _stall_after(write):
 
 if "HOST_CAN_STALL" in os.environ:
     RetrospectionFile.prepend = _stall_after(RetrospectionFile.prepend)
-    LessonStep.apply = _stall_after(LessonStep.apply)
+    LessonLearner.apply = _stall_after(LessonLearner.apply)

@@ -1,38 +1,78 @@
 from datetime import UTC, datetime, timedelta
 
-from smarthole_actors.conversation import lifecycle
-from smarthole_actors.conversation.lifecycle import Answering, Ending, Waiting
+import pytest
+
+from smarthole_actors import Ended, Message, Reply, TurnFailure
+from smarthole_actors.conversation.lifecycle import (
+    Answering,
+    Lifecycle,
+    TurnResult,
+    Waiting,
+    state_after,
+)
 
 NOON = datetime(2026, 2, 5, 12, tzinfo=UTC)
-LATER = NOON + timedelta(microseconds=1)
+MINUTE, INSTANT = timedelta(minutes=1), timedelta(microseconds=1)
+RULES = Lifecycle(MINUTE, ("review",), delivers=True, new_conversation_id=lambda key: "new")
 WAITING = Waiting("old", NOON)
 
 
-def test_mail_opens_continues_or_replaces_a_conversation():
-    assert lifecycle.begin(None, NOON, lambda: "new") == (Answering("new"), None)
-    assert lifecycle.begin(WAITING, NOON, lambda: "new") == (Answering("old"), None)
-    assert lifecycle.begin(WAITING, LATER, lambda: "new") == (
-        Answering("new"),
-        Ending("old", NOON, "idle"),
-    )
+def message(at):
+    return Message("m", "user", "hi", at, "ann")
 
 
-def test_a_turn_arms_the_deadline_or_ends():
-    hour = timedelta(hours=1)
-    turn = Answering("c")
-    assert lifecycle.finish(turn, NOON, hour, ends=False) == (Waiting("c", NOON + hour), None)
-    assert lifecycle.finish(turn, NOON, hour, ends=True) == (None, Ending("c", NOON, "explicit"))
+def reply(text="ok", status="complete"):
+    return Reply("k", "old", NOON, "ann", ("m",), text, (), status)
 
 
-def test_only_a_waiting_conversation_expires_and_it_is_dated_with_its_deadline():
-    next_week = NOON + timedelta(days=7)
-    assert lifecycle.expire(WAITING, NOON) == (WAITING, None)
-    assert lifecycle.expire(WAITING, next_week) == (None, Ending("old", NOON, "idle"))
-    assert lifecycle.expire(Answering("c"), next_week) == (Answering("c"), None)
-    assert lifecycle.expire(None, next_week) == (None, None)
+def test_mail_on_the_deadline_continues():
+    commit = RULES.begin("k", WAITING, [message(NOON)])
+    assert (state_after(commit), commit.opens, commit.started) == (Answering("old"), False, ("m",))
+    assert [event.type for event in commit.events] == ["message"]
 
 
-def test_the_host_ends_only_what_had_not_idled_out():
-    assert lifecycle.end(None, NOON, NOON) is None
-    assert lifecycle.end(WAITING, NOON, LATER) == Ending("old", LATER, "explicit")
-    assert lifecycle.end(WAITING, LATER, LATER) == Ending("old", NOON, "idle")
+def test_later_mail_ends_the_old_conversation_and_opens_a_new_one_in_one_commit():
+    commit = RULES.begin("k", WAITING, [message(NOON + INSTANT)])
+    ended, added = commit.events
+    assert (ended, added.conversation_id) == (Ended("k", "old", NOON, "idle"), "new")
+    assert (state_after(commit), commit.opens) == (Answering("new"), True)
+    assert commit.owed == (("review", ended),)
+
+
+def test_a_rerun_counts_an_attempt_and_adds_no_message():
+    commit = RULES.begin("k", WAITING, [message(NOON)], rerun=True)
+    assert (commit.events, commit.started) == ((), ("m",))
+
+
+@pytest.mark.parametrize(
+    ("outcome", "state", "owed"),
+    [
+        (reply(), None, ["delivery", "review"]),
+        (reply(""), None, ["review"]),
+        (reply(status="cancelled"), Waiting("old", NOON + MINUTE), ["delivery"]),
+        (
+            TurnFailure("k", "old", NOON, "ann", ("m",), "", (), "boom"),
+            Waiting("old", NOON + MINUTE),
+            ["delivery"],
+        ),
+    ],
+)
+def test_only_a_complete_turn_ends_its_conversation(outcome, state, owed):
+    commit = RULES.finish(TurnResult(outcome, ends=True))
+    assert (state_after(commit), [job.kind for job in commit.owed]) == (state, owed)
+
+
+def test_an_idle_ending_is_dated_with_the_deadline():
+    assert RULES.expire("k", WAITING, NOON) is None
+    assert RULES.expire("k", Answering("old"), NOON + MINUTE) is None
+    for commit in (
+        RULES.expire("k", WAITING, NOON + MINUTE),
+        RULES.end("k", WAITING, NOON + INSTANT, NOON + MINUTE, None),
+    ):
+        assert (commit.events, state_after(commit)) == ((Ended("k", "old", NOON, "idle"),), None)
+
+
+def test_an_end_that_was_asked_for_in_time_is_explicit():
+    assert RULES.end("k", None, NOON, NOON, None) is None
+    commit = RULES.end("k", WAITING, NOON, NOON + MINUTE, "Title")
+    assert commit.events == (Ended("k", "old", NOON + MINUTE, "explicit", "Title"),)

@@ -81,7 +81,7 @@ async def test_end_waits_for_accepted_mail_needs_no_room_and_ends_once(configure
             assert types(await arrived(view)) == ["message", "reply"] * 2 + ["ended"]
         await runtime.wait_settled()
         assert runtime.statistics().open_conversations == 0
-        assert len(runtime._services.actors) == 0
+        assert len(runtime._conversations.actors) == 0
 
 
 @virtual_time
@@ -350,7 +350,7 @@ async def test_a_fault_in_the_library_reaches_the_caller_and_the_key_goes_on(
 ):
     async with open_runtime(configure(idle_timeout=5), responder=obey) as runtime:
         with monkeypatch.context() as broken:
-            broken.setattr("smarthole_actors.conversation.actor.outcome_of", None)
+            broken.setattr("smarthole_actors.conversation.actor.run_turn", None)
             with pytest.raises(TypeError):
                 await runtime.ask("a", "first")
         assert (await runtime.ask("a", "second")).text == "re second"
@@ -365,13 +365,13 @@ async def test_calls_to_end_do_not_pile_up_behind_a_long_turn(configure):
         for _ in range(50):
             with anyio.move_on_after(1):
                 await runtime.end("a")
-        assert len(runtime._services.actors._cells["a"].mail) == 1
+        assert len(runtime._conversations.actors.waiting("a")) == 1
         await runtime.end("a")
         assert (await runtime.history("a"))[0].end_reason == "explicit"
 
 
 @virtual_time
-async def test_a_stopped_turn_does_not_stop_the_next_on_its_task(configure):
+async def test_a_stopped_turn_stops_no_other(configure):
     async def respond(turn):
         if turn.key == "stopped":
             await runtime.cancel(turn.key)

@@ -12,7 +12,7 @@ import anyio
 
 from smarthole_actors import Ended, Settings, open_runtime
 from smarthole_actors.journal.journal import Journal
-from smarthole_actors.journal.sqlite import SqliteStore
+from smarthole_actors.journal.store import Store
 from smarthole_actors.llm import Completion
 from smarthole_actors.vault.retrospections import RetrospectionFile
 
@@ -39,8 +39,8 @@ def die_at(owner, name, when, only_if=lambda *arguments: True):
     setattr(owner, name, faulty)
 
 
-def is_ending(_, *steps):
-    return any(isinstance(event, Ended) for step in steps for event in step.events)
+def is_ending(_, commit):
+    return any(isinstance(event, Ended) for event in commit.events)
 
 
 def announces(kind):
@@ -61,14 +61,14 @@ class Reviewer:
 
 
 FAULTS = {
-    "end not committed": (SqliteStore, "advance", "after", is_ending),
+    "end not committed": (Store, "apply", "after", is_ending),
     "end committed": (Journal, "_announce", "before", announces("ended")),
     "model answered": (Reviewer, "review", "after"),
-    "draft not committed": (SqliteStore, "save_draft", "after"),
+    "draft not committed": (Store, "save_plan", "after"),
     "draft committed": (RetrospectionFile, "prepend", "before"),
     "before the rename": (os, "replace", "before", is_the_note),
     "after the rename": (os, "replace", "after", is_the_note),
-    "written not committed": (SqliteStore, "finish_job", "after"),
+    "written not committed": (Store, "finish_job", "after", lambda _, job_id, event: event),
     "written committed": (Journal, "_announce", "before", announces("retrospection")),
 }
 

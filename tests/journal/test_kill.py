@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from smarthole_actors.journal.state import visit_store
+from smarthole_actors.journal.database import share_store
 from tests.hosts import entry_ids
 from tests.journal import doomed_host
 
@@ -31,7 +31,7 @@ def run_host(loop, settings, task, kill_after_lines=None):
 
 
 def stored(settings, key):
-    with closing(visit_store(settings.vault / ".smarthole" / "state")) as store:
+    with closing(share_store(settings.vault / ".smarthole" / "state")) as store:
         assert (store.jobs(), store.pending_mail()) == ([], [])
         return store.conversations(key)
 

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from smarthole_actors import Message, MessageAdded, Settings, open_runtime
-from smarthole_actors.journal.store import Progress
-from smarthole_actors.storage import open_storage
+from smarthole_actors.journal.commit import Commit
+from smarthole_actors.journal.database import open_storage
 from smarthole_actors.testing import check_promises, open_simulation
 from tests.hosts import arrived, obey, transcripts
 from tests.support import real_time, virtual_time
@@ -34,7 +34,7 @@ async def test_a_crowd_of_overdue_conversations_ends_oldest_first_and_lets_live_
         for age, key in enumerate(keys):
             at = yesterday - timedelta(seconds=age)
             added = MessageAdded(key, key, at, Message("m", "user", "old", at, key))
-            store.advance(Progress(key, key, (added,), deadline=at))
+            store.apply(Commit(key, key, (added,), opens=True, deadline=at))
     async with open_runtime(settings, responder=obey) as runtime, runtime.view_all() as view:
         await runtime.ask(keys[0], "new")
         assert runtime.statistics().open_conversations > len(keys) / 2
@@ -43,7 +43,9 @@ async def test_a_crowd_of_overdue_conversations_ends_oldest_first_and_lets_live_
         assert await transcripts(runtime, keys[0]) == [["old"], ["new", "re new"]]
         assert runtime.statistics().open_conversations == 1
     ended.remove(keys[0])
-    assert ended == keys[:0:-1]
+    assert sorted(ended) == sorted(keys[1:])
+    # A few expire at once, and trio runs their tasks in any order.
+    assert all(abs(keys[::-1].index(key) - place) < 32 for place, key in enumerate(ended))
 
 
 @virtual_time

@@ -7,8 +7,8 @@ import pytest
 
 from smarthole_actors import StateLocked, StorageError, open_runtime
 from smarthole_actors.journal import journal
-from smarthole_actors.journal.sqlite import SqliteStore
-from smarthole_actors.journal.state import visit_store
+from smarthole_actors.journal.database import share_store
+from smarthole_actors.journal.store import Store
 from smarthole_actors.testing import ScriptedModel
 from tests.hosts import obey, transcripts
 from tests.support import real_time, virtual_time
@@ -133,7 +133,9 @@ async def test_old_ids_and_conversations_are_swept_without_being_asked(with_vaul
         assert await runtime.history("a") == []
         assert (await runtime.tell("a", "again", message_id="m1")).duplicate
         await anyio.sleep(24 * 3_600)
-        assert sql(settings, "SELECT count(*) FROM outcomes") == [(0,)]
+        assert sql(
+            settings, "SELECT count(*) FROM answered UNION SELECT count(*) FROM retired_outcomes"
+        ) == [(0,)]
 
 
 @virtual_time
@@ -153,10 +155,8 @@ async def test_a_history_that_left_the_cache_is_read_back(with_vault, monkeypatc
 @real_time
 async def test_concurrent_turns_share_commits(with_vault, monkeypatch):
     commits = []
-    transaction = SqliteStore.transaction
-    monkeypatch.setattr(
-        SqliteStore, "transaction", lambda store: commits.append(1) or transaction(store)
-    )
+    transaction = Store.transaction
+    monkeypatch.setattr(Store, "transaction", lambda store: commits.append(1) or transaction(store))
     async with (
         open_runtime(with_vault(), responder=obey) as runtime,
         anyio.create_task_group() as users,
@@ -174,6 +174,6 @@ async def test_a_job_that_another_process_returns_is_taken_up(with_vault):
         await runtime.ask("a", "bye")
         await runtime.wait_settled()
         async with runtime.view("a") as view:
-            with closing(visit_store(state_of(settings))) as store, store.transaction():
+            with closing(share_store(state_of(settings))) as store, store.transaction():
                 assert len(store.retry_jobs(None)) == 1
             assert (await anext(view)).text == "Fine."

@@ -12,8 +12,8 @@ from smarthole_actors.reflection.lessons.lesson import read_lessons
 from smarthole_actors.testing import Delayed, ScriptedModel, open_simulation
 from smarthole_actors.vault.files import Folder
 from tests.hosts import obey
+from tests.jobs.test_forget import files_holding
 from tests.reflection.learning_kit import lesson, lessons, operation, operations
-from tests.reflection.test_forgetting import files_holding
 from tests.support import real_time, virtual_time
 
 SWITCHES = ["enable_flow_state", "enable_struggle_signals", "enable_lessons", "enable_memories"]
@@ -113,12 +113,14 @@ async def test_a_rule_reaches_other_users_only_once_approved_and_opted_in(with_v
 async def test_with_the_switches_off_nothing_stands_between_a_turn_and_its_responder(with_vault):
     settings = with_vault()
     async with open_runtime(settings, responder=obey) as runtime:
-        assert runtime._services.responder is obey
+        assert runtime._conversations.environment.responder is obey
         for switch in SWITCHES:
             await runtime.reconfigure(**{switch: True})
-            assert (runtime._services.responder is obey) == (switch == "enable_lessons")
+            assert (runtime._conversations.environment.responder is obey) == (
+                switch == "enable_lessons"
+            )
             await runtime.reconfigure(**{switch: False})
-            assert runtime._services.responder is obey
+            assert runtime._conversations.environment.responder is obey
         await runtime.ask("ann", "Remember that I work nights. bye")
         await runtime.wait_settled()
     assert [path.name for path in settings.vault.rglob("*.md")] == []

@@ -2,8 +2,8 @@ import anyio
 import pytest
 
 from smarthole_actors import Settings, StorageError
-from smarthole_actors.reflection.lessons.step import LessonStep
-from smarthole_actors.reflection.memories.step import MemoryStep
+from smarthole_actors.reflection.lessons.learner import LessonLearner
+from smarthole_actors.reflection.memories.learner import MemoryLearner
 from smarthole_actors.testing import ScriptedModel
 from smarthole_actors.vault.files import MemoryFiles
 from tests.reflection.learning_kit import (
@@ -19,7 +19,7 @@ from tests.reflection.learning_kit import (
 TEXT = "I love coffee. I love tea. Run the migrations before the tests"
 OLD = lesson(concept="old", procedure="Seed the database by hand.")
 CASES = {
-    LessonStep: (
+    LessonLearner: (
         lessons(lesson(), OLD),
         lessons(
             lesson(),
@@ -27,7 +27,7 @@ CASES = {
             lesson(concept="rule", procedure="Ask before deploying.", destination="rule"),
         ),
     ),
-    MemoryStep: (
+    MemoryLearner: (
         operations(operation()),
         operations(
             operation(body="Black."),

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from smarthole_actors.records import Conversation, Message, ToolCall
+from smarthole_actors.reflection.phrases import correction_in
 from smarthole_actors.retrospection.offline import MAX_FINDINGS, review
-from smarthole_actors.retrospection.phrases import correction_in
 from tests.support import sample
 
 NOW = datetime(2026, 2, 5, tzinfo=UTC)

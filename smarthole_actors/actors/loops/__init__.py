@@ -1,10 +1,16 @@
-"""The few operations for which anyio is too slow: spawning, parking and waking a task."""
+"""Starting, waking and stopping tasks. trio and asyncio each get their own code for it."""
 
 import sniffio
 
-from smarthole_actors.actors.loops.base import Loop
+from smarthole_actors.actors.loops.base import (
+    Loop,
+    Promise,
+    StoppableTask,
+    TaskResult,
+    is_failure,
+)
 
-__all__ = ["Loop", "current_loop"]
+__all__ = ["Loop", "Promise", "StoppableTask", "TaskResult", "current_loop", "is_failure"]
 
 
 def current_loop() -> Loop:

@@ -1,44 +1,80 @@
+"""What the kernel needs of an event loop, and which exceptions end the whole program."""
+
+import itertools
+import math
+import signal
+import threading
+import traceback
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable
-from contextvars import Context, copy_context
-from types import TracebackType
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Awaitable, Callable, Iterator
+from contextvars import copy_context
+from dataclasses import dataclass
+from typing import Any, Generic, TypeAlias, TypeVar
 
-Work: TypeAlias = Callable[[], Awaitable[None]]
+import anyio
+
+from smarthole_actors.errors import RuntimeClosed
+
+T = TypeVar("T")
+
+TaskBody: TypeAlias = Callable[[], Awaitable[None]]
 
 
-class CancelScope(Protocol):
-    def __enter__(self) -> object: ...
+@dataclass(slots=True)
+class TaskResult(Generic[T]):
+    """How the work in a `StoppableTask` ended.
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-        /,
-    ) -> bool | None: ...
+    Attributes:
+        value: What it returned, even if that was after it had caught its cancellation.
+        failure: What it raised, which may be any `BaseException`.
+        stopped: Whether `stop` or the timeout cut it short.
+        timed_out: Whether the timeout passed before any `stop`.
+    """
 
-    def cancel(self) -> None: ...
+    value: T | None = None
+    failure: BaseException | None = None
+    stopped: bool = False
+    timed_out: bool = False
+
+
+class StoppableTask(ABC):
+    """Runs someone else's code in a task of its own, so that nothing it does reaches the caller."""
+
+    __slots__ = ()
+
+    @abstractmethod
+    async def run(
+        self, work: Callable[[], Awaitable[T]], timeout: float = math.inf
+    ) -> TaskResult[T]:
+        """Return once `work` has ended and cleaned up. It gets a copy of the caller's context.
+
+        Cancelling the caller stops the work too, and waits for it.
+        """
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Cancel the work. If none is running, no later `run` starts any."""
 
 
 class Loop(ABC):
-    """One supervisor's tasks on the running event loop."""
+    """One supervisor's tasks on the running event loop.
+
+    Attributes:
+        virtual: Whether the clock jumps ahead while every task waits, as it does in tests.
+        fatal: What the supervisor has to raise, because it was meant for the whole program.
+    """
 
     # These are bound once, to spare each message a lookup of the running loop.
     time: Callable[[], float]
-    current_task: Callable[[], Any]
     call_from_thread: Callable[[Callable[[], None]], object]
-    cancel_scope: Callable[[], CancelScope]
     raise_if_cancelled: Callable[[], Awaitable[None]]
-    _lifetime: CancelScope
     virtual: bool
-    """Whether the clock jumps ahead while every task waits, as it does in tests."""
 
     def __init__(self) -> None:
-        self.context: Context = copy_context()
+        self.context = copy_context()
         self.stopping = False
-        self.on_stop: Callable[[], None] = lambda: None
-        self._scopes: dict[Any, CancelScope] = {}
+        self.fatal: BaseException | None = None
+        self.cancel_host: Callable[[], None] = lambda: None
 
     @abstractmethod
     async def host_tasks(self, started: Callable[[], None]) -> None:
@@ -47,15 +83,15 @@ class Loop(ABC):
         Nothing else cancels them, so shutdown takes the same course however it is caused.
         """
 
-    def stop(self) -> None:
-        if not self.stopping:
-            self.stopping = True
-            self._lifetime.cancel()
-            self.on_stop()
+    @abstractmethod
+    def stop(self) -> None: ...
 
     @abstractmethod
-    def spawn(self, work: Work) -> None:
+    def spawn(self, body: TaskBody) -> None:
         """Start a task that inherits nothing from its caller."""
+
+    @abstractmethod
+    def stoppable_task(self) -> StoppableTask: ...
 
     @abstractmethod
     def park(self, sleepers: list[Any]) -> Awaitable[None]:
@@ -68,35 +104,107 @@ class Loop(ABC):
     def yield_now(self) -> Awaitable[None]:
         """Let the other tasks run. On trio this never raises."""
 
-    def rest(self) -> None:  # noqa: B027
-        """All work is done for now: let go of any tasks that wait for more."""
+    def as_failure(self, error: BaseException) -> BaseException | None:
+        """The failure of one piece of work, or `None` if the supervisor or the program is ending.
 
-    def task_scope(self) -> CancelScope:
-        """The outermost scope of the running task, which `spawn` started. Opened on first use."""
-        task = self.current_task()
-        scope = self._scopes.get(task)
-        if scope is None:
-            scope = self._scopes[task] = self.cancel_scope()
-            scope.__enter__()
-        return scope
-
-    def close_task_scope(self, error: BaseException | None) -> bool | None:
-        """Returns whether `error` was that scope's own cancellation."""
-        scope = self._scopes.pop(self.current_task(), None)
-        if scope is None:
+        Ctrl-C and the exits of signal handlers are passed on to the host from here.
+        """
+        if (fatal := _meant_for_the_program(error)) is not None:
+            self.abort(fatal)
             return None
-        if error is None:
-            return scope.__exit__(None, None, None)
-        return scope.__exit__(type(error), error, error.__traceback__)
+        return None if self.stopping or _is_cancellation(error) else error
 
-    @abstractmethod
-    def has_scope_inside(self, scope: CancelScope) -> bool:
-        """Whether the running task has a cancel scope open within `scope`: a handler left it."""
+    def abort(self, error: BaseException) -> None:
+        """The host's block is cancelled first, so that its calls do not fail beside `error`."""
+        self.fatal = self.fatal or error
+        self.cancel_host()
 
-    @abstractmethod
-    def spoilage_probe(self) -> Callable[[], object]:
-        """Tells whether a handler has, since this call, made the running task unfit for others."""
+    def closed_error(self) -> RuntimeClosed:
+        return RuntimeClosed("Closed: the 'async with' block that opened this has been left.")
 
-    def as_failure(self, error: BaseException) -> Exception | None:
-        """The failure that an exception stands for, or `None` if it must travel on."""
-        return error if isinstance(error, Exception) and not self.stopping else None
+
+class Promise(Generic[T]):
+    """A result that any number of tasks can wait for. The first one to settle it wins."""
+
+    __slots__ = ("_loop", "_sleepers", "_value", "done", "error")
+
+    _value: T
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._sleepers: list[Any] = []
+        self.done = False
+        self.error: BaseException | None = None
+
+    @property
+    def fulfilled(self) -> bool:
+        return self.done and self.error is None
+
+    def resolve(self, value: T) -> None:
+        if not self.done:
+            self._value, self.done = value, True
+            if self._sleepers:
+                self._loop.wake(self._sleepers)
+
+    def reject(self, error: BaseException) -> None:
+        if not self.done:
+            self.error, self.done = error, True
+            if self._sleepers:
+                self._loop.wake(self._sleepers)
+
+    async def wait(self) -> T:
+        """Return the result or raise the error. Giving up harms neither the work nor others."""
+        if not self.done:
+            await self._loop.park(self._sleepers)
+        if self.error is not None:
+            raise self.error
+        return self._value
+
+
+def is_failure(error: BaseException) -> bool:
+    """Whether it may be caught: it is no cancellation, no Ctrl-C and no signal handler's exit."""
+    return not _is_cancellation(error) and _meant_for_the_program(error) is None
+
+
+def _is_cancellation(error: BaseException) -> bool:
+    return any(isinstance(each, anyio.get_cancelled_exc_class()) for each in _leaves(error))
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from _leaves(inner)
+    else:
+        yield error
+
+
+def _meant_for_the_program(error: BaseException) -> BaseException | None:
+    """Python raises a signal handler's exception in whatever code runs, so look at its source."""
+    for leaf in _leaves(error):
+        # The code that it interrupted may have stumbled over it while unwinding.
+        for each in (leaf, leaf.__context__):
+            if each is not None and not isinstance(each, Exception) and _came_from_a_signal(each):
+                return each
+    return None
+
+
+def _came_from_a_signal(error: BaseException) -> bool:
+    if isinstance(error, anyio.get_cancelled_exc_class()):
+        return False
+    if threading.current_thread() is not threading.main_thread():
+        return False
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    if isinstance(error, KeyboardInterrupt) and signal.default_int_handler in handlers:
+        return True  # That handler is written in C, and leaves no frame.
+    codes = {getattr(handler, "__code__", None) for handler in handlers}
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    for interrupted, frame in itertools.pairwise(frames):
+        # A handler that has been replaced meanwhile is known by the frame that it was passed.
+        passed = [
+            argument
+            for local in frame.f_locals.values()
+            for argument in (local if type(local) is tuple else (local,))
+        ]
+        if frame.f_code in codes or any(argument is interrupted for argument in passed):
+            return True
+    return False

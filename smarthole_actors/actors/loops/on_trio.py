@@ -1,40 +1,34 @@
-import logging
+"""Tasks on trio.
+
+The kernel's tasks are protected from Ctrl-C, so trio hands it to the main task instead of raising
+it halfway through their bookkeeping. Only the work in a `StoppableTask` can be interrupted.
+"""
+
 import math
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import trio
 from trio import lowlevel
 
-from smarthole_actors.actors.loops.base import CancelScope, Loop, Work
+from smarthole_actors.actors.loops.base import Loop, StoppableTask, TaskBody, TaskResult
 
-logger = logging.getLogger("smarthole_actors.actors")
-
-_MOST_IDLE_TASKS = 1_024
+T = TypeVar("T")
 
 
 class TrioLoop(Loop):
-    """A task whose work is done waits for more, since trio's tasks are dear to start.
-
-    asyncio's are not used again: someone may have kept one, to cancel it later.
-    """
-
     _nursery: trio.Nursery
 
     def __init__(self) -> None:
         super().__init__()
         clock = lowlevel.current_clock()
         self.time = clock.current_time
-        self.current_task = lowlevel.current_task
         self.call_from_thread = lowlevel.current_trio_token().run_sync_soon
-        self.cancel_scope = trio.CancelScope
         self.raise_if_cancelled = lowlevel.checkpoint_if_cancelled
         self.virtual = getattr(clock, "autojump_threshold", math.inf) < math.inf
         self._lifetime = trio.CancelScope(shield=True)
-        self._idle: dict[lowlevel.Task, None] = {}
-        self._next_work: dict[lowlevel.Task, Work] = {}
-        self._busy = False
 
+    @lowlevel.enable_ki_protection
     async def host_tasks(self, started: Callable[[], None]) -> None:
         with self._lifetime:
             async with trio.open_nursery() as self._nursery:
@@ -45,63 +39,27 @@ class TrioLoop(Loop):
                     self.stop()
 
     @lowlevel.enable_ki_protection
-    def spawn(self, work: Work) -> None:
-        self._busy = True
-        if self._idle:
-            task, _ = self._idle.popitem()
-            self._next_work[task] = work
-            lowlevel.reschedule(task)
-        else:
-            self.context.run(self._nursery.start_soon, self._run, work)
+    def stop(self) -> None:
+        self.stopping = True
+        self._lifetime.cancel()
 
     @lowlevel.enable_ki_protection
-    def rest(self) -> None:
-        self._busy = False
-        while self._idle:
-            lowlevel.reschedule(self._idle.popitem()[0])
+    def spawn(self, body: TaskBody) -> None:
+        self.context.run(lambda: self._nursery.start_soon(self._run, body, name="smarthole_actors"))
 
-    async def _run(self, work: Work | None) -> None:
-        task = lowlevel.current_task()
-
-        def abort(_: object) -> lowlevel.Abort:
-            del self._idle[task]
-            return lowlevel.Abort.SUCCEEDED
-
+    @lowlevel.enable_ki_protection
+    async def _run(self, body: TaskBody) -> None:
         try:
-            while work is not None:
-                self.task_scope()
-                await work()
-                if self.has_scope_inside(self.task_scope()):
-                    self._close_task_scope()
-                if self._busy and len(self._idle) < _MOST_IDLE_TASKS:
-                    self._idle[task] = None
-                    await lowlevel.wait_task_rescheduled(abort)
-                work = self._next_work.pop(task, None)
-        except BaseException:  # Such as Ctrl-C. The nursery is about to cancel all the others.
-            self.stop()
-            raise
-        finally:
-            self._close_task_scope()
+            await body()
+        except BaseException as error:
+            if self.as_failure(error) is not None:
+                self.abort(error)
 
-    def _close_task_scope(self) -> None:
-        try:
-            self.close_task_scope(None)
-        except RuntimeError:
-            logger.exception("A handler left a cancel scope open")
+    def stoppable_task(self) -> StoppableTask:
+        return _StoppableTask(self)
 
-    # trio has no public way to look at a task's scopes. Should these names go, every scope counts
-    # as leaked, which is slower and still right.
-
-    def has_scope_inside(self, scope: CancelScope) -> bool:
-        innermost = getattr(lowlevel.current_task(), "_cancel_status", None)
-        return innermost is None or innermost is not getattr(scope, "_cancel_status", None)
-
-    def spoilage_probe(self) -> Callable[[], object]:
-        task = lowlevel.current_task()
-        innermost = getattr(task, "_cancel_status", True)
-        return lambda: getattr(task, "_cancel_status", None) is not innermost
-
-    def park(self, sleepers: list[Any]) -> Awaitable[None]:
+    @lowlevel.enable_ki_protection
+    async def park(self, sleepers: list[Any]) -> None:
         task = lowlevel.current_task()
         sleepers.append(task)
 
@@ -109,7 +67,7 @@ class TrioLoop(Loop):
             sleepers.remove(task)
             return lowlevel.Abort.SUCCEEDED
 
-        return lowlevel.wait_task_rescheduled(abort)  # noqa: ASYNC105
+        await lowlevel.wait_task_rescheduled(abort)
 
     @lowlevel.enable_ki_protection
     def wake(self, sleepers: list[Any]) -> None:
@@ -119,3 +77,55 @@ class TrioLoop(Loop):
 
     def yield_now(self) -> Awaitable[None]:
         return lowlevel.cancel_shielded_checkpoint()  # noqa: ASYNC105
+
+
+class _StoppableTask(StoppableTask):
+    __slots__ = ("_loop", "_scope", "_stopped_at")
+
+    def __init__(self, loop: TrioLoop) -> None:
+        self._loop = loop
+        self._scope: trio.CancelScope | None = None
+        self._stopped_at = math.inf
+
+    async def run(
+        self, work: Callable[[], Awaitable[T]], timeout: float = math.inf
+    ) -> TaskResult[T]:
+        result: TaskResult[T] = TaskResult()
+        try:
+            # A task that ends with a nursery still open fails its parent, so it gets its own.
+            async with trio.open_nursery(strict_exception_groups=True) as nursery:
+                nursery.start_soon(self._capture, work, timeout, result, name="smarthole_actors")
+        except BaseExceptionGroup as left_open:
+            result.failure = left_open.exceptions[0]
+        if self._loop.fatal is not None:
+            await trio.sleep_forever()  # The work has not failed: it is cut off, as by a crash.
+        await lowlevel.checkpoint_if_cancelled()
+        return result
+
+    def stop(self) -> None:
+        self._stopped_at = min(self._stopped_at, self._loop.time())
+        if self._scope is not None:
+            self._scope.cancel()
+
+    @lowlevel.enable_ki_protection
+    async def _capture(
+        self, work: Callable[[], Awaitable[T]], timeout: float, result: TaskResult[T]
+    ) -> None:
+        if self._stopped_at < math.inf:
+            result.stopped = True
+            return
+        deadline = self._loop.time() + timeout
+        scope = self._scope = trio.CancelScope(deadline=deadline)
+        try:
+            with scope:
+                result.value = await _interruptibly(work)
+            result.stopped = scope.cancelled_caught
+        except BaseException as error:
+            result.failure, result.stopped = self._loop.as_failure(error), scope.cancel_called
+        result.timed_out = result.stopped and deadline < self._stopped_at
+        self._scope = None
+
+
+@lowlevel.disable_ki_protection
+async def _interruptibly(work: Callable[[], Awaitable[T]]) -> T:
+    return await work()

@@ -3,11 +3,8 @@
 from collections.abc import Callable
 from typing import Annotated
 
-import anyio
-from anyio.lowlevel import RunVar
 from pydantic import AfterValidator, BaseModel, Field
 
-from smarthole_actors.actors.thread import run_in_thread
 from smarthole_actors.agent.recall import get_conversation
 from smarthole_actors.agent.tools import ToolFunction
 from smarthole_actors.agent.vault.fence import Fence, Root, root_of
@@ -15,20 +12,13 @@ from smarthole_actors.agent.vault.reading import read
 from smarthole_actors.agent.vault.searching import listing, search
 from smarthole_actors.agent.vault.writing import Delete, Edit, Editor, Insert, Replace
 from smarthole_actors.conversation.turn import Turn
-from smarthole_actors.errors import InvalidInput, InvalidSettings, StorageError
+from smarthole_actors.errors import InvalidInput, StorageError
 from smarthole_actors.text import well_formed
 from smarthole_actors.vault.files import Folder
-from smarthole_actors.vault.writer import VaultWriter
-
-THREADS_PER_KIND = 4
 
 Positive = Annotated[int, Field(ge=1)]
 Pattern = Annotated[str, Field(min_length=1, max_length=1_000)]
 Text = Annotated[str, AfterValidator(well_formed)]
-
-# Slow searches must crowd out neither the reading of notes nor the journal's threads.
-_READERS: RunVar[anyio.CapacityLimiter] = RunVar("vault readers")
-_SEARCHERS: RunVar[anyio.CapacityLimiter] = RunVar("vault searchers")
 
 
 class Lines(BaseModel):
@@ -131,43 +121,27 @@ class _Tools:
         return await self._look(
             turn,
             lambda fence: search(fence, pattern, file_pattern, context_lines, max_results),
-            _SEARCHERS,
+            pool="search",  # Slow searches must not crowd out the reading of notes.
         )
 
-    async def _look(
-        self,
-        turn: Turn,
-        work: Callable[[Fence], str],
-        kind: RunVar[anyio.CapacityLimiter] = _READERS,
-    ) -> str:
-        fenced = self._fenced(turn, work)
-        if kind.get(None) is None:
-            kind.set(anyio.CapacityLimiter(THREADS_PER_KIND))
-        return await run_in_thread(turn._services.loop, fenced, kind.get(), abandon=True)
+    async def _look(self, turn: Turn, work: Callable[[Fence], str], pool: str = "vault") -> str:
+        return await turn.read_vault(self._fenced(turn, lambda fence, _: work(fence)), pool=pool)
 
     async def _change(self, turn: Turn, work: Callable[[Editor], str]) -> str:
-        (writer, folder), now = _vault_of(turn), turn._services.now()
-        fenced = self._fenced(turn, lambda fence: work(Editor(fence, folder, now)))
-        return await writer.run(lambda _: fenced())
+        now = turn.now()
+        edit = self._fenced(turn, lambda fence, vault: work(Editor(fence, vault, now)))
+        return await turn.change_vault(edit)
 
-    def _fenced(self, turn: Turn, work: Callable[[Fence], str]) -> Callable[[], str]:
-        vault, root = _vault_of(turn)[1].root, root_of(self._root, turn.key)
-        settings = turn._services.settings
+    def _fenced(self, turn: Turn, work: Callable[[Fence, Folder], str]) -> Callable[[Folder], str]:
+        root = root_of(self._root, turn.key)
 
-        def run() -> str:
+        def run(vault: Folder) -> str:
             # The model is told what went wrong, but not where on the disk the vault is.
             try:
-                return work(Fence(vault, root, settings))
+                return work(Fence(vault.root, root, turn.settings), vault)
             except OSError as error:
                 raise StorageError(f"That did not work: {error.strerror or error}.") from error
             except StorageError as error:
-                raise StorageError(str(error).replace(str(vault), "")) from error
+                raise StorageError(str(error).replace(str(vault.root), "")) from error
 
         return run
-
-
-def _vault_of(turn: Turn) -> tuple[VaultWriter, Folder]:
-    writer = turn._services.writer
-    if writer is None or not isinstance(writer.files, Folder):
-        raise InvalidSettings("The vault tools need a folder on disk: set Settings(vault=...).")
-    return writer, writer.files

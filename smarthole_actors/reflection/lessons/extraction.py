@@ -15,8 +15,8 @@ from smarthole_actors.records import Conversation, ToolCall
 from smarthole_actors.reflection.evidence import Evidence, NoEvidence
 from smarthole_actors.reflection.lessons.destinations import Destination
 from smarthole_actors.reflection.matching import slug, subject, tokens
+from smarthole_actors.reflection.phrases import correction_in, reminders_in
 from smarthole_actors.reflection.signals import Signal
-from smarthole_actors.retrospection.phrases import correction_in, reminders_in
 from smarthole_actors.vault.markdown import QUOTE_LIMIT, clipped
 
 Trigger: TypeAlias = Literal[

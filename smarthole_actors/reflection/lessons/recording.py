@@ -7,7 +7,9 @@ import functools
 from collections.abc import Collection
 
 from smarthole_actors.errors import InvalidInput, StorageError
+from smarthole_actors.jobs.forget import Erasure
 from smarthole_actors.reflection.evidence import shares_a_phrase
+from smarthole_actors.reflection.learner import Report
 from smarthole_actors.reflection.lessons.destinations import Destinations, LessonDraft, drafts_in
 from smarthole_actors.reflection.lessons.extraction import LessonFinding, LessonPlan
 from smarthole_actors.reflection.lessons.lesson import (
@@ -26,7 +28,6 @@ from smarthole_actors.reflection.lessons.lesson import (
     remove_from_log,
 )
 from smarthole_actors.reflection.matching import is_negative, say_the_same, slug
-from smarthole_actors.reflection.steps import Erasure, Report
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import Files, rewrite
 from smarthole_actors.vault.markdown import inline

@@ -24,8 +24,8 @@ from smarthole_actors.reflection.memories.memory import (
 )
 from smarthole_actors.reflection.memories.recall import ranked
 from smarthole_actors.reflection.memories.work_history import GitCommit, commit_candidates
+from smarthole_actors.reflection.phrases import reminders_in
 from smarthole_actors.reflection.prompts import ask, language_rule, listing, transcript_parts
-from smarthole_actors.retrospection.phrases import reminders_in
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.markdown import QUOTE_LIMIT, clipped
 

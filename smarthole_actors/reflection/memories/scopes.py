@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple, Self
 
+from smarthole_actors.jobs.forget import Erasure
 from smarthole_actors.reflection.matching import digest
 from smarthole_actors.reflection.memories.folder import INDEX_NAME, PROPOSALS
-from smarthole_actors.reflection.steps import Erasure
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import OWN_FOLDER, Files, rewrite
 from smarthole_actors.vault.notes import text_of

@@ -6,10 +6,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from smarthole_actors import InvalidInput, InvalidModelOutput, Settings
+from smarthole_actors.jobs.forget import Erasure
 from smarthole_actors.reflection.lessons.approval import approve, reject
 from smarthole_actors.reflection.lessons.recording import erase_lessons
 from smarthole_actors.reflection.signals import SIGNAL_LOG as SIGNALS
-from smarthole_actors.reflection.steps import Erasure
 from tests.reflection.learning_kit import (
     conversation,
     did,

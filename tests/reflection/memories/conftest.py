@@ -2,8 +2,8 @@ import pytest
 
 from smarthole_actors import Settings
 from smarthole_actors.reflection.memories.folder import MemoryFolder
+from smarthole_actors.reflection.memories.learner import MemoryLearner
 from smarthole_actors.reflection.memories.scopes import Scope
-from smarthole_actors.reflection.memories.step import MemoryStep
 from smarthole_actors.vault.files import MemoryFiles
 from tests.reflection.learning_kit import run_step
 
@@ -12,7 +12,7 @@ class Vault(MemoryFiles):
     settings = Settings()
 
     def reflect(self, talk, *answers):
-        return run_step(MemoryStep(self.settings), self, talk, *answers)
+        return run_step(MemoryLearner(self.settings), self, talk, *answers)
 
     def folder(self, user="ann", key="ann"):
         return MemoryFolder(self, Scope(user, key).path)

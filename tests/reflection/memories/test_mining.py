@@ -3,7 +3,7 @@ import pytest
 from smarthole_actors import Settings
 from smarthole_actors.reflection.memories.changes import decide
 from smarthole_actors.reflection.memories.folder import faults_in
-from smarthole_actors.reflection.memories.step import MemoryStep
+from smarthole_actors.reflection.memories.learner import MemoryLearner
 from tests.reflection.learning_kit import (
     conversation,
     did,
@@ -199,7 +199,7 @@ def test_a_tools_words_in_another_order_wait_for_review(vault, fact, fetched_for
 
 def test_the_agents_instructions_are_no_evidence(vault):
     talk = conversation("c1", "Hi", did(text="You are a gold member."))
-    step = MemoryStep(vault.settings, "Everyone here is a gold member.")
+    step = MemoryLearner(vault.settings, "Everyone here is a gold member.")
     report = run_step(step, vault, talk, operations(operation(quote="a gold member")))
     assert "system prompt" in report.lines[1]
 

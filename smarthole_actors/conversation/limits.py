@@ -1,0 +1,74 @@
+"""How many conversations may do the same thing at once: run a turn, or expire."""
+
+import functools
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import anyio
+
+from smarthole_actors.conversation.mail import Mail
+
+_EXPIRING_AT_ONCE = 16
+
+
+class TurnSlots:
+    """Caps the turns that run at once. A key queues anew for each turn, which makes it fair."""
+
+    def __init__(self, limit: int) -> None:
+        self._limiter = anyio.CapacityLimiter(limit)
+        self._limit = limit
+        self._waits: Counter[str] = Counter()
+
+    async def acquire(self, mail: Mail) -> None:
+        """Wait for a slot. A turn that is stopped first goes on without one, to be recorded."""
+        await mail.task.run(functools.partial(self._limiter.acquire_on_behalf_of, mail))
+
+    def release(self, mail: Mail) -> None:
+        with suppress(RuntimeError):  # It had none.
+            self._limiter.release_on_behalf_of(mail)
+
+    @contextmanager
+    def lend(self, key: str) -> Iterator[None]:
+        """A turn that waits for other keys passes its one slot on, or none of them could finish."""
+        self._waits[key] += 1
+        self._limiter.total_tokens = self._limit + len(self._waits)
+        try:
+            yield
+        finally:
+            self._waits[key] -= 1
+            if not self._waits[key]:
+                del self._waits[key]
+            self._limiter.total_tokens = self._limit + len(self._waits)
+
+
+class ExpiryQueue:
+    """Lets only a few conversations expire at once, so that many cannot bury live turns.
+
+    `start(key)` is called when that key is next. If it returns true, `expired` must follow.
+    """
+
+    def __init__(self, start: Callable[[str], bool]) -> None:
+        self._start = start
+        self._keys: deque[str] = deque()
+        self._expiring = 0
+
+    def add(self, key: str) -> None:
+        self._keys.append(key)
+
+    def may_expire(self, key: str) -> bool:
+        """Whether it can go ahead now. If not, it is added."""
+        if self._expiring >= _EXPIRING_AT_ONCE:
+            self.add(key)
+            return False
+        self._expiring += 1
+        return True
+
+    def expired(self, *, go_on: bool) -> None:
+        self._expiring -= 1
+        if go_on:
+            self.work_off()
+
+    def work_off(self) -> None:
+        while self._keys and self._expiring < _EXPIRING_AT_ONCE:
+            self._expiring += self._start(self._keys.popleft())

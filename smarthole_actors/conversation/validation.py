@@ -1,0 +1,126 @@
+"""What callers pass in and get back, checked alike in one process and in a cluster."""
+
+import json
+import os
+import re
+import sys
+import time
+from datetime import datetime
+
+from pydantic_core import to_jsonable_python
+
+from smarthole_actors.errors import InvalidInput, TurnFailed
+from smarthole_actors.events import Outcome, Reply
+from smarthole_actors.records import TITLE_LIMIT, Json, Message
+from smarthole_actors.text import one_line, well_formed
+
+NAME_LIMIT = 65_536
+DEPTH_LIMIT = 64
+
+_BLANK = re.compile(r"[\s\ufeff\u200b]*")
+
+
+def random_id(_key: str = "") -> str:
+    """It starts with the time, which keeps recent rows together in the journal's indexes."""
+    return f"{int(time.time()):08x}{os.urandom(9).hex()}"
+
+
+def checked_message(
+    key: str, text: str, id_: str | None, user: str | None, data: Json, at: datetime, limit: int
+) -> Message:
+    """The message that `ask` or `tell` was given. Its text and data have `limit` bytes."""
+    checked_name("key", key)
+    text, data = checked_content(text, data, limit)
+    user = key if user is None else checked_name("user", user)
+    id_ = random_id() if id_ is None else checked_name("message_id", id_)
+    return Message(id_, "user", text, at, user, data)
+
+
+def checked_name(what: str, name: object) -> str:
+    """A key, a user or a message id."""
+    if not isinstance(name, str):
+        raise InvalidInput(f"The {what} must be a str, not {type(name).__name__}: use str(...).")
+    if not name:
+        raise InvalidInput(f"The {what} is empty. Give at least one character.")
+    if len(name) > NAME_LIMIT:
+        raise InvalidInput(f"The {what} is longer than {NAME_LIMIT:,} characters. Shorten it.")
+    if not name.isascii() and well_formed(name) != name:
+        raise InvalidInput(f"The {what} {name!a:.60} is not valid Unicode. Decode it as UTF-8.")
+    return name
+
+
+def checked_limit(limit: object) -> int | None:
+    if limit is None:
+        return None
+    if type(limit) is not int or limit < 1:
+        raise InvalidInput(f"limit is a whole number of at least 1, not {limit!r:.40}.")
+    return min(limit, sys.maxsize)
+
+
+def checked_title(title: object) -> str | None:
+    if title is None:
+        return None
+    if not isinstance(title, str):
+        raise InvalidInput(f"A title must be a str, not {type(title).__name__}.")
+    return one_line(well_formed(title), TITLE_LIMIT) or None
+
+
+def checked_content(text: object, data: Json, limit: int) -> tuple[str, Json]:
+    """A message's text, and its own copy of `data`. Together they have `limit` bytes."""
+    if not isinstance(text, str):
+        raise InvalidInput(f"A message's text must be a str, not {type(text).__name__}.")
+    encoded = "" if data is None else _encoded(data)
+    size = len(text) + len(encoded)
+    if size <= limit and not (text.isascii() and encoded.isascii()):
+        text = well_formed(text)
+        size = len(text.encode()) + len(encoded.encode())
+    if size > limit:
+        raise InvalidInput(
+            f"The message is larger than the limit of {limit:,} bytes. "
+            "Send it in parts, or raise the setting max_message_bytes."
+        )
+    if data is None and _BLANK.fullmatch(text):
+        raise InvalidInput("The message is empty or blank. Give it some text, or pass data=.")
+    return text, json.loads(encoded) if encoded else None
+
+
+def reply_or_raise(outcome: Outcome, cause: BaseException | None = None) -> Reply:
+    if outcome.type == "turn_failed":
+        raise TurnFailed(f"The turn failed. {outcome.error}", outcome.conversation_id) from cause
+    return outcome
+
+
+def as_json(value: object) -> Json:
+    """The nearest JSON to any value, for a record that must not fail."""
+    try:
+        return json.loads(_encoded(json.loads(json.dumps(value, default=_plain))))
+    except (TypeError, ValueError, RecursionError):
+        return well_formed(repr(value))
+
+
+def as_text(value: object) -> str:
+    """Text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else json.dumps(as_json(value), ensure_ascii=False)
+
+
+def _plain(value: object) -> Json:
+    return to_jsonable_python(value, serialize_unknown=True)
+
+
+def _encoded(data: Json) -> str:
+    level = [data]
+    for _ in range(DEPTH_LIMIT + 1):
+        nested = {id(each): each for each in level if isinstance(each, dict | list | tuple)}
+        if not nested:
+            break
+        level = [
+            inner
+            for each in nested.values()
+            for inner in (each.values() if isinstance(each, dict) else each)
+        ]
+    else:
+        raise InvalidInput(f"data is nested more than {DEPTH_LIMIT} levels deep. Flatten it.")
+    try:
+        return well_formed(json.dumps(data, ensure_ascii=False, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise InvalidInput(f"data must be JSON: {error}.") from error

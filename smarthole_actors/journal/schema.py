@@ -1,0 +1,170 @@
+"""The journal's tables, as numbered migrations. A new journal runs them all.
+
+Times are microseconds since 1970 in UTC, and bodies are JSON. `owner` names the program that
+answers a row, so that one program never takes up another's mail or deadlines.
+
+A migration that has been released never changes.
+"""
+
+import sqlite3
+import time
+
+APPLICATION_ID = int.from_bytes(b"SHol")
+
+_FORMAT_1 = """
+CREATE TABLE conversations (
+    number INTEGER PRIMARY KEY,
+    id TEXT NOT NULL UNIQUE,
+    key TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    deadline INTEGER NOT NULL,
+    ended_at INTEGER
+);
+CREATE INDEX conversations_by_key ON conversations (key, owner, ended_at);
+CREATE INDEX conversations_by_end ON conversations (owner, ended_at);
+
+CREATE TABLE events (
+    position INTEGER PRIMARY KEY AUTOINCREMENT,
+    conversation_id TEXT NOT NULL
+        REFERENCES conversations (id) ON DELETE CASCADE DEFERRABLE INITIALLY DEFERRED,
+    key TEXT NOT NULL,
+    type TEXT NOT NULL,
+    user TEXT,
+    body TEXT NOT NULL
+);
+CREATE INDEX events_by_conversation ON events (conversation_id);
+
+CREATE TABLE mail (
+    number INTEGER PRIMARY KEY,
+    key TEXT NOT NULL,
+    message_id TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    user TEXT,
+    attempts INTEGER NOT NULL DEFAULT 0,
+    body TEXT NOT NULL,
+    UNIQUE (key, message_id)
+);
+
+CREATE TABLE outcomes (
+    key TEXT NOT NULL,
+    message_id TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    user TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    body TEXT NOT NULL,
+    UNIQUE (key, message_id)
+);
+CREATE INDEX outcomes_by_age ON outcomes (owner, at);
+
+CREATE TABLE traces (
+    user TEXT NOT NULL,
+    conversation_id TEXT NOT NULL,
+    key TEXT NOT NULL,
+    PRIMARY KEY (user, conversation_id)
+) WITHOUT ROWID;
+
+CREATE TABLE jobs (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    kind TEXT NOT NULL,
+    key TEXT NOT NULL,
+    conversation_id TEXT NOT NULL,
+    state TEXT NOT NULL DEFAULT 'owed',
+    error TEXT,
+    position INTEGER,
+    draft_title TEXT,
+    draft_text TEXT
+);
+CREATE INDEX jobs_by_conversation ON jobs (conversation_id);
+CREATE INDEX jobs_by_key ON jobs (key, kind, state);
+
+CREATE TABLE job_counts (state TEXT PRIMARY KEY, count INTEGER NOT NULL) WITHOUT ROWID;
+INSERT INTO job_counts VALUES ('owed', 0), ('failed', 0);
+CREATE TRIGGER job_added AFTER INSERT ON jobs BEGIN
+    UPDATE job_counts SET count = count + 1 WHERE state = new.state;
+END;
+CREATE TRIGGER job_removed AFTER DELETE ON jobs BEGIN
+    UPDATE job_counts SET count = count - 1 WHERE state = old.state;
+END;
+CREATE TRIGGER job_changed AFTER UPDATE OF state ON jobs BEGIN
+    UPDATE job_counts SET count = count + (state = new.state) - (state = old.state);
+END;
+"""
+
+_FORMAT_2 = """
+-- An id points to its outcome among the events. If retention drops the conversation while the id
+-- is still known, the outcome moves to retired_outcomes.
+CREATE TABLE retired_outcomes (
+    position INTEGER PRIMARY KEY,
+    key TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    user TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    body TEXT NOT NULL
+);
+CREATE INDEX retired_outcomes_by_age ON retired_outcomes (owner, at);
+INSERT OR IGNORE INTO retired_outcomes SELECT position, key, owner, user, at, body FROM outcomes
+    WHERE position NOT IN (SELECT position FROM events);
+CREATE TRIGGER conversation_dropped BEFORE DELETE ON conversations BEGIN
+    INSERT OR IGNORE INTO retired_outcomes
+        SELECT position, key, old.owner, user, coalesce(old.ended_at, old.deadline), body
+        FROM events WHERE conversation_id = old.id AND type IN ('reply', 'turn_failed');
+END;
+
+CREATE TABLE answered (
+    key TEXT NOT NULL,
+    message_id TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    user TEXT NOT NULL,
+    at INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    UNIQUE (key, message_id)
+);
+CREATE INDEX answered_by_age ON answered (owner, at);
+INSERT INTO answered SELECT key, message_id, owner, user, at, position FROM outcomes;
+DROP TABLE outcomes;
+
+-- Every kind of job saves its plan as one JSON text.
+CREATE TABLE plans (
+    job_id INTEGER PRIMARY KEY REFERENCES jobs (id) ON DELETE CASCADE,
+    body TEXT NOT NULL
+);
+INSERT INTO plans
+    SELECT id, CASE kind WHEN 'retrospection' THEN json_object(
+        'conversation_id', conversation_id, 'title', draft_title, 'text', draft_text,
+        'ended_at', (SELECT json_extract(body, '$.at') FROM events
+            WHERE conversation_id = jobs.conversation_id AND type = 'ended')
+    ) ELSE draft_text END
+    FROM jobs WHERE draft_text NOT NULL;
+UPDATE jobs SET draft_title = NULL, draft_text = NULL;
+ALTER TABLE jobs DROP COLUMN draft_title;
+ALTER TABLE jobs DROP COLUMN draft_text;
+"""
+
+MIGRATIONS = (_FORMAT_1, _FORMAT_2)
+FORMAT = len(MIGRATIONS)
+
+
+def format_of(database: sqlite3.Connection) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def migrate(database: sqlite3.Connection) -> None:
+    """Bring a journal up to date in one transaction, so that being cut off changes nothing."""
+    found = format_of(database)
+    if found == FORMAT:
+        return
+    steps = list(MIGRATIONS[found:])
+    if not found:
+        # Positions start from the time, which keeps the cursors of a deleted journal in the past.
+        steps.append(f"""
+            INSERT INTO sqlite_sequence VALUES ('events', {time.time_ns() // 1_000});
+            PRAGMA application_id = {APPLICATION_ID};
+        """)
+    try:
+        database.executescript(
+            f"BEGIN IMMEDIATE; {''.join(steps)} PRAGMA user_version = {FORMAT}; COMMIT;"
+        )
+    except BaseException:
+        database.rollback()
+        raise
