@@ -39,7 +39,7 @@ from smarthole_actors.records import (
     Statistics,
 )
 from smarthole_actors.reflection.learner import LearningActor
-from smarthole_actors.reflection.learning import Learning
+from smarthole_actors.reflection.learning import Learning, needing_a_vault
 from smarthole_actors.reflection.lessons.learner import LESSONS, LessonLearner
 from smarthole_actors.reflection.memories.learner import MEMORIES, MemoryLearner
 from smarthole_actors.retrospection.actor import RETROSPECTION, RetrospectionActor
@@ -139,7 +139,7 @@ class Runtime:
         )
 
         self._learning = Learning(supervisor, self._writer)
-        self._learning.check(settings)
+        self._check(settings)
         self._responder = blueprint.responder or Agent()
         self._jobs = JobSupervisor(supervisor, journal, settings.max_concurrent_reflections)
         self._conversations = Conversations(journal, *self._wire(settings))
@@ -170,7 +170,7 @@ class Runtime:
         self._inbox.refuse_if_closing()
         first, own_model = self._blueprint.settings, self._blueprint.model is not None
         settings = reconfigured(first, self.settings, changes, own_model=own_model)
-        self._learning.check(settings)
+        self._check(settings)
         if changed_names(self.settings, settings) & MODEL_SETTINGS:
             self._models.switch(model_factory(settings))
         self._conversations.lifecycle, self._conversations.environment = self._wire(settings)
@@ -291,6 +291,10 @@ class Runtime:
             input_tokens=usage.input_tokens,
             output_tokens=usage.output_tokens,
         )
+
+    def _check(self, settings: Settings) -> None:
+        if self._writer is None and (problems := needing_a_vault(settings)):
+            raise InvalidSettings(" ".join(problems))
 
     def _wire(self, settings: Settings) -> tuple[Lifecycle, TurnEnvironment]:
         """Switch the jobs to these settings, and return what conversations need of them."""

@@ -2,8 +2,8 @@
 
 import logging
 from collections import deque
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Generic, TypeVar
+from collections.abc import Awaitable, Callable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from smarthole_actors.actors.actor import Actor, RestartPolicy
 from smarthole_actors.actors.loops import Promise
@@ -105,11 +105,16 @@ class ActorGroup(Generic[M, R]):
         """Queue a message whether or not there is room."""
         self._mailbox(key).put(Envelope(message, answer))
 
-    async def wait_on(self, key: str, promise: Promise[T]) -> T:
+    def wait_on(self, key: str, promise: Promise[T]) -> Awaitable[T]:
         """Wait for a promise that the actor at `key` will settle, unless that closes a cycle."""
         waiter = being_handled()
         if waiter is None or promise.done or key not in self._mailboxes:
-            return await promise.wait()
+            return promise.wait()
+        return self._wait_in_handler(waiter, key, promise)
+
+    async def _wait_in_handler(
+        self, waiter: Envelope[Any, Any], key: str, promise: Promise[T]
+    ) -> T:
         wait = (self._mailboxes[key], promise)
         waiter.refuse_cycle(self._mailboxes[key])
         waiter.waits += (wait,)

@@ -14,7 +14,7 @@ from smarthole_actors.jobs.job import JobEnvironment
 from smarthole_actors.journal.commit import DELIVERY
 from smarthole_actors.llm.pool import Models
 from smarthole_actors.reflection.learner import LearningActor
-from smarthole_actors.reflection.learning import Learning
+from smarthole_actors.reflection.learning import Learning, needing_a_vault
 from smarthole_actors.runtime import Blueprint
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import Files
@@ -41,6 +41,8 @@ def refuse_unsupported(blueprint: Blueprint) -> None:
         for name, reason in _ONLY_THE_DEFAULT.items()
         if getattr(settings, name) != getattr(defaults, name)
     ]
+    if settings.vault is None:
+        problems += needing_a_vault(settings)
     if settings.max_message_bytes > MESSAGE_LIMIT:
         problems.append(f"In a cluster, max_message_bytes is at most {MESSAGE_LIMIT:,}.")
     if settings.dedupe_window < SHORTEST_DEDUPE_WINDOW:
@@ -66,7 +68,6 @@ class WorkerEnvironment:
         self.writer = writer = VaultWriter(supervisor, files) if files else None
 
         learning = Learning(supervisor, writer)
-        learning.check(settings)
         # No worker sees all of a conversation's turns, so signals are a job here.
         unwatched = settings.replace(enable_struggle_signals=False)
         self.turns = TurnEnvironment(

@@ -55,9 +55,15 @@ class TurnStep:
             self._signal.stop("cancelled")
 
     async def run(self, attempt: int) -> str:
-        conversation = conversation_of(self._events)
-        key, transcript = conversation.key, conversation.messages
-        turn = Turn(self._environment, key, conversation.id, transcript, transcript[-1:], attempt)
+        transcript, asked = conversation_of(self._events).messages, self._events[-1]
+        turn = Turn(
+            self._environment,
+            asked.key,
+            asked.conversation_id,
+            transcript,
+            transcript[-1:],
+            attempt,
+        )
         current_turn.set(turn)
         result = await run_turn(turn, self._signal)
         body = dump_event(result.outcome)

@@ -8,7 +8,7 @@ import anyio
 
 from smarthole_actors.actors import Supervisor
 from smarthole_actors.conversation.turn import Responder, Turn, call_responder
-from smarthole_actors.errors import InvalidSettings, StorageError
+from smarthole_actors.errors import StorageError
 from smarthole_actors.jobs.forget import Erasure
 from smarthole_actors.reflection.flow import FlowWindows, advice_for
 from smarthole_actors.reflection.lessons.destinations import promoted_rules
@@ -32,6 +32,12 @@ _NEED_A_VAULT = (
 )
 
 
+def needing_a_vault(settings: Settings) -> list[str]:
+    """What to say of each switch that is on, to someone who has named no vault."""
+    on = [name for name in _NEED_A_VAULT if getattr(settings, name)]
+    return [f"Setting {name} needs a vault: name one, or switch it off." for name in on]
+
+
 class Learning:
     """Hands what was learned to each turn, in `turn.context`, and observes how the turn goes."""
 
@@ -41,10 +47,6 @@ class Learning:
         self._windows = FlowWindows(supervisor)
         self._watcher = Watcher(supervisor, writer) if writer else None
         self._cache = MemoryCache()
-
-    def check(self, settings: Settings) -> None:
-        if self._writer is None and (on := [n for n in _NEED_A_VAULT if getattr(settings, n)]):
-            raise InvalidSettings(f"Setting {on[0]} needs a vault: name one, or switch it off.")
 
     def around(self, responder: Responder, settings: Settings) -> Responder:
         """The responder itself, unless a switch needs more."""

@@ -1,22 +1,25 @@
 """Tasks on asyncio.
 
-Two kinds of code meet here. Plain asyncio expects to be cancelled once, and awaits freely while it
-cleans up. Code written for anyio expects its shields to hold, which `Task.cancel` ignores. So a
-task runs inside two anyio scopes. Stopping it cancels the outer one, which waits for any shield.
-The moment that cancellation reaches the task, the inner one becomes a shield against its repeats.
+Plain asyncio code expects to be cancelled once, and to await freely while it cleans up. Code
+written for anyio expects its shields to hold, which `Task.cancel` ignores. A `StoppableTask` serves
+both with two anyio scopes. Stopping cancels the outer one, which waits for any shield. The moment
+that cancellation arrives, the inner one becomes a shield against its repeats.
+
+A handler's own task is cancelled only on closing, with `Task.cancel`, and so needs no scope.
 """
 
 import asyncio
+import inspect
+import itertools
 import logging
 import math
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import Context, copy_context
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import anyio
 
-from smarthole_actors.actors.loops.base import Loop, Promise, StoppableTask, TaskBody, TaskResult
+from smarthole_actors.actors.loops.base import Loop, StoppableTask, TaskBody, TaskResult
 
 T = TypeVar("T")
 
@@ -26,48 +29,13 @@ STOP_GRACE_SECONDS = 5.0
 """A stopped task that is still running after this long is cancelled again."""
 
 _STOP = "stopped by smarthole_actors"
-
-
-class _Task(asyncio.Task[None]):
-    """A task that notices when its stop reaches it."""
-
-    __slots__ = ("inner", "outer", "owner", "stop_reached")
-
-    inner: anyio.CancelScope | None
-    outer: anyio.CancelScope
-    owner: "AsyncioLoop"
-    stop_reached: "_Stop | None"
-
-    def cancel(self, msg: Any = None) -> bool:
-        if self.inner is None:
-            return False  # Before its first step, it would end without its cleanup.
-        if not (isinstance(msg, str) and msg.endswith(_STOP)):
-            return super().cancel(msg)
-        self.inner.shield = True
-        stop = self.stop_reached = self.stop_reached or _Stop()
-        stop.again = self.get_loop().call_later(STOP_GRACE_SECONDS, self._cancel_again)
-        with self.owner.noting_cancelled(stop.awaited):
-            return super().cancel(msg)
-
-    def stop(self) -> None:
-        if self in self.owner.tasks:  # One that has ended was not cut short.
-            self.outer.cancel(_STOP)
-
-    def _cancel_again(self) -> None:
-        if self.inner is not None:
-            self.inner.shield = False
-
-
-class _Stop:
-    """A stop that has reached its task, and through it the tasks that it was awaiting."""
-
-    again: asyncio.TimerHandle
-
-    def __init__(self) -> None:
-        self.awaited: set[asyncio.Task[Any]] = set()
+_NAME = "smarthole_actors"
+_FOREVER = 1e10
 
 
 class AsyncioLoop(Loop):
+    """It makes tasks itself: an eager task factory would run a handler in its sender's call."""
+
     def __init__(self) -> None:
         super().__init__()
         self.native = asyncio.get_running_loop()
@@ -76,11 +44,13 @@ class AsyncioLoop(Loop):
         backend = anyio.lowlevel.current_token().backend_class
         self.raise_if_cancelled = backend.checkpoint_if_cancelled
         self.virtual = getattr(self.native, "virtual_time", False)
-        self._cancel_scope = backend.create_cancel_scope
+        self.cancel_scope = backend.create_cancel_scope
+        self.stoppable: set[_StoppableTask] = set()
         self._lifetime = anyio.CancelScope(shield=True)
-        self.tasks: set[_Task] = set()
+        self._tasks: dict[int, asyncio.Task[None]] = {}
+        self._task_numbers = itertools.count()
         self._host: asyncio.Task[Any] | None = None
-        self._other_tasks: list[asyncio.Task[Any]] | None = None
+        self._all_tasks: list[asyncio.Task[Any]] | None = None
         self._noting = False
 
     async def host_tasks(self, started: Callable[[], None]) -> None:
@@ -92,62 +62,37 @@ class AsyncioLoop(Loop):
         finally:
             self.stop()
             awaited: set[asyncio.Task[Any]] = set()
-            with self.noting_cancelled(awaited):
-                for task in self.tasks:
-                    task.stop()
-            while self.tasks or awaited:
-                await _outlast({*self.tasks}, awaited)
-                awaited.clear()
+            with self.noting_cancelled(awaited):  # Once for all, since it looks at every task.
+                for each in self.stoppable:
+                    each.stop()
+                for task in self._tasks.values():
+                    task.cancel()
+            await _outlast((), {*awaited, *self._tasks.values()})
 
     def stop(self) -> None:
         self.stopping = True
         self._lifetime.cancel()
 
     def spawn(self, body: TaskBody) -> None:
-        self.start(body, self.context.copy())
-
-    def start(
-        self,
-        body: TaskBody,
-        context: Context,
-        ended: Promise[BaseException | None] | None = None,
-    ) -> _Task:
-        # Not create_task: an eager task factory would run the handler inside its sender's call.
-        task = _Task(
-            self._run(body, ended), loop=self.native, name="smarthole_actors", context=context
+        number = next(self._task_numbers)
+        self._tasks[number] = _HandlerTask(
+            self._run(body, number), loop=self.native, name=_NAME, context=self.context.copy()
         )
-        task.owner, task.outer = self, self._cancel_scope()
-        task.inner = task.stop_reached = None
-        self.tasks.add(task)
-        if self.stopping:
-            task.stop()
-        return task
 
-    async def _run(self, body: TaskBody, ended: Promise[BaseException | None] | None) -> None:
-        task = asyncio.current_task()
-        assert isinstance(task, _Task)
-        failure = None
+    async def _run(self, body: TaskBody, number: int) -> None:
         try:
-            with task.outer, self._cancel_scope() as task.inner:
-                await body()
+            await body()
         except BaseException as error:
-            failure = self.as_failure(error)
-        task.inner = None
-        if (stop := task.stop_reached) is not None:
-            stop.again.cancel()
-            await _outlast(set(), stop.awaited)
-        self.tasks.remove(task)
-        if ended is not None:
-            ended.resolve(failure)
-        elif failure is not None:
-            logger.error("An actor's task failed", exc_info=failure)
+            if self.as_failure(error) is not None:
+                logger.error("An actor's task failed", exc_info=error)
+        del self._tasks[number]
 
     def stoppable_task(self) -> StoppableTask:
         return _StoppableTask(self)
 
     @contextmanager
     def noting_cancelled(self, cancelled: set[asyncio.Task[Any]]) -> Iterator[None]:
-        """Collect the other tasks that are cancelled during the block.
+        """Collect the host's tasks that are cancelled during the block.
 
         `gather` passes a cancellation on to all its tasks, but returns when the first has ended.
         asyncio does not tell what a task awaits, so their counts of cancellations are compared.
@@ -155,16 +100,17 @@ class AsyncioLoop(Loop):
         if self._noting:
             yield
             return
-        if self._other_tasks is None:  # One list serves a round: newer tasks have not begun.
-            self._other_tasks = list(asyncio.all_tasks(self.native) - self.tasks)
-            self.native.call_soon(setattr, self, "_other_tasks", None)
-        tasks, self._noting = self._other_tasks, True
-        before = [task.cancelling() for task in tasks]
+        if self._all_tasks is None:  # One list serves a round, since newer tasks have not begun.
+            tasks = asyncio.all_tasks(self.native)
+            self._all_tasks = [task for task in tasks if not isinstance(task, _HandlerTask)]
+            self.native.call_soon(setattr, self, "_all_tasks", None)
+        watched, self._noting = self._all_tasks, True
+        before = [task.cancelling() for task in watched]
         try:
             yield
         finally:
             self._noting = False
-            counts = zip(tasks, before, strict=True)
+            counts = zip(watched, before, strict=True)
             cancelled.update(task for task, count in counts if task.cancelling() > count)
 
     def park(self, sleepers: list[Any]) -> Awaitable[None]:
@@ -201,64 +147,115 @@ class AsyncioLoop(Loop):
             self.stop()
 
 
+class _HandlerTask(asyncio.Task[None]):
+    __slots__ = ()
+
+    def cancel(self, msg: Any = None) -> bool:
+        """Cancelled before its first step, a task would end without running its cleanup."""
+        begun = inspect.getcoroutinestate(cast(Any, self.get_coro())) != inspect.CORO_CREATED
+        return begun and super().cancel(msg)
+
+
+class _WorkTask(_HandlerTask):
+    """The task of one `StoppableTask.run`. It notices when its stop arrives.
+
+    Attributes:
+        awaited: The tasks that the stop was passed on to. `None` until it has arrived.
+    """
+
+    __slots__ = ("again", "awaited", "inner", "owner")
+
+    owner: AsyncioLoop
+    inner: anyio.CancelScope
+    awaited: set[asyncio.Task[Any]] | None
+    again: asyncio.TimerHandle
+
+    def cancel(self, msg: Any = None) -> bool:
+        if not (isinstance(msg, str) and msg.endswith(_STOP)):
+            return super().cancel(msg)
+        self.inner.shield = True
+        self.again = self.get_loop().call_later(
+            STOP_GRACE_SECONDS, setattr, self.inner, "shield", False
+        )
+        self.awaited = self.awaited or set()
+        with self.owner.noting_cancelled(self.awaited):
+            return super().cancel(msg)
+
+
 class _StoppableTask(StoppableTask):
-    __slots__ = ("_loop", "_stopped", "_task")
+    __slots__ = ("_loop", "_scope", "_stopped")
 
     def __init__(self, loop: AsyncioLoop) -> None:
         self._loop = loop
-        self._task: _Task | None = None
+        self._scope: anyio.CancelScope | None = None
         self._stopped = False
 
     async def run(
         self, work: Callable[[], Awaitable[T]], timeout: float = math.inf
     ) -> TaskResult[T]:
-        loop = self._loop
-        result: TaskResult[T] = TaskResult(stopped=True)
-        ended: Promise[BaseException | None] = Promise(loop)
-
-        async def body() -> None:
-            if not task.outer.cancel_called:
-                result.value = await work()
-                result.stopped = task.stop_reached is not None
-
-        task = self._task = loop.start(body, copy_context(), ended)
-        if self._stopped:
-            task.stop()
-        timer = None
-        if timeout < math.inf:
-            timer = loop.native.call_later(timeout, self._time_out, task, result)
+        loop, ended = self._loop, self._loop.native.create_future()
+        result: TaskResult[T] = TaskResult()
+        task = _WorkTask(self._capture(work, timeout, result, ended), loop=loop.native, name=_NAME)
+        loop.stoppable.add(self)
         try:
-            result.failure = await ended.wait()
+            await ended
         except asyncio.CancelledError:
-            task.stop()
-            await _outlast({task}, set())
+            self.stop()
+            await _outlast((task,), set())
             raise
         finally:
-            self._task = None
-            if timer is not None:
-                timer.cancel()
+            loop.stoppable.remove(self)
         if loop.fatal is not None:
             await anyio.sleep_forever()  # The work has not failed: it is cut off, as by a crash.
         if loop.stopping:
             raise loop.closed_error()
-        result.stopped &= task.outer.cancel_called
-        result.timed_out &= result.stopped
         return result
 
     def stop(self) -> None:
         self._stopped = True
-        if self._task is not None:
-            self._task.stop()
+        if self._scope is not None:
+            self._scope.cancel(_STOP)
 
-    def _time_out(self, task: _Task, result: TaskResult[Any]) -> None:
+    async def _capture(
+        self,
+        work: Callable[[], Awaitable[T]],
+        timeout: float,
+        result: TaskResult[T],
+        ended: asyncio.Future[None],
+    ) -> None:
+        loop, task = self._loop, cast(_WorkTask, asyncio.current_task())
+        task.owner, task.awaited = loop, None
+        result.stopped = self._stopped or loop.stopping
+        if not result.stopped:
+            self._scope, task.inner = loop.cancel_scope(), loop.cancel_scope()
+            timer = loop.native.call_later(min(timeout, _FOREVER), self._time_out, result)
+            try:
+                with self._scope, task.inner:
+                    result.value = await work()
+            except BaseException as error:
+                result.failure = loop.as_failure(error)
+            timer.cancel()
+            self._scope = None
+            result.stopped = task.awaited is not None or (
+                self._stopped and result.failure is not None
+            )
+            result.timed_out &= result.stopped
+        if task.awaited is not None:
+            task.again.cancel()
+            await _outlast((), task.awaited)
+        if not ended.done():
+            ended.set_result(None)
+
+    def _time_out(self, result: TaskResult[Any]) -> None:
         result.timed_out = not self._stopped
-        task.stop()
+        self.stop()
 
 
-async def _outlast(own: set[_Task], awaited: set[asyncio.Task[Any]]) -> None:
+async def _outlast(own: Iterable[asyncio.Task[Any]], awaited: set[asyncio.Task[Any]]) -> None:
     """Wait for cancelled tasks, whatever happens. Nobody else cancels those `awaited` again."""
+    tasks = [*own, *awaited]
     with anyio.CancelScope(shield=True):
-        while running := [task for task in (*own, *awaited) if not task.done()]:
+        while running := [task for task in tasks if not task.done()]:
             with suppress(asyncio.CancelledError):
                 _, late = await asyncio.wait(running, timeout=STOP_GRACE_SECONDS)
                 for task in late & awaited:
