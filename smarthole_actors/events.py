@@ -30,14 +30,17 @@ class MessageAdded(BaseEvent):
 
     @property
     def role(self) -> Role:
+        """The message's role."""
         return self.message.role
 
     @property
     def text(self) -> str:
+        """The message's text."""
         return self.message.text
 
     @property
     def user(self) -> str | None:
+        """Who wrote the message."""
         return self.message.user
 
 
@@ -68,6 +71,7 @@ class TurnOutcome(BaseEvent):
 
     @property
     def message_id(self) -> str:
+        """The last of `message_ids`."""
         return self.message_ids[-1]
 
 
@@ -108,6 +112,7 @@ class Retrospection(BaseEvent):
 Outcome: TypeAlias = Reply | TurnFailure
 StoredEvent: TypeAlias = MessageAdded | Reply | TurnFailure | Ended | Retrospection
 Event: TypeAlias = StoredEvent | Delta | ToolUsed
+"""Anything that a view can yield."""
 
 
 def stamp(event: BaseEvent, cursor: str) -> None:

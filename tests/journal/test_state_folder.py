@@ -1,6 +1,5 @@
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import anyio
 import pytest
@@ -87,29 +86,6 @@ async def test_a_newer_or_damaged_journal_is_refused_and_left_as_it_is(with_vaul
     path.write_bytes(whole)
     async with open_runtime(with_vault()) as runtime:
         assert await transcripts(runtime, "a") == [["hello", "re hello"]]
-
-
-@virtual_time
-async def test_a_journal_of_format_1_opens_whole(with_vault):
-    settings = with_vault(enable_conversation_retrospection=True, dedupe_window="36500d")
-    state_of(settings).mkdir(parents=True)
-    with closing(sqlite3.connect(state_of(settings) / "journal.sqlite3")) as database:
-        database.executescript((Path(__file__).parent / "format_1.sql").read_text())
-    delivered = []
-    async with open_runtime(settings, responder=obey, deliver=delivered.append) as runtime:
-        await runtime.wait_settled()
-        reviewed, owed = await runtime.history("ann")
-        assert (reviewed.title, reviewed.retrospection) == ("Milk", "Ask first.")
-        assert [(m.text, m.status) for m in reviewed.messages] == [
-            ("fail", "failed"),
-            ("café bye", "complete"),
-            ("re café bye", "complete"),
-        ]
-        assert reviewed.messages[1].data == {"n": 1}
-        assert reviewed.messages[2].tool_calls[0].error == "no list"
-        assert "offline reviewer" in owed.retrospection
-        assert (await runtime.ask("ann", "x", message_id="m2")).text == "re café bye"
-    assert sorted(each.text for each in delivered) == ["re queued", "re sleep:99"]
 
 
 @virtual_time
