@@ -14,7 +14,6 @@ _SHOWN = {
     "scaling": ("per_cpu_second", "Turns per CPU second (more is better)"),
     "deadlines": ("p99_ms", "p99 lateness in ms (less is better)"),
     "latency": ("p99_ms", "p99 reply time in ms (less is better)"),
-    "model calls": ("per_cpu_second", "Calls per CPU second (more is better)"),
     "endings": ("per_second", "Entries per second (more is better)"),
 }
 

@@ -1,15 +1,15 @@
+import math
+
 import anyio
 
 from benchmarks.contenders.ours import scratch_settings
-from benchmarks.measuring import Figures, keys_for, require, stopwatch
-from benchmarks.model_server import ANSWER, model_server
-from smarthole_actors import Settings, open_runtime
+from benchmarks.measuring import Figures, keys_for, require
+from smarthole_actors import open_runtime
 from smarthole_actors.cli.load import percentiles
-from smarthole_actors.llm import Request, UserMessage
-from smarthole_actors.llm.pool import Models
-from smarthole_actors.llm.providers import model_factory
+from smarthole_actors.testing.model_server import model_server, tokens_in
 
 _TURNS_PER_CONVERSATION = 5
+_TOKENS = 20
 
 
 async def steady_load(per_second: int, seconds: float, retrospection: bool) -> Figures:
@@ -17,16 +17,19 @@ async def steady_load(per_second: int, seconds: float, retrospection: bool) -> F
     waits: list[float] = []
 
     async def turn(key: str, due: float, ends: bool) -> None:
-        require((await runtime.ask(key, "Hello")).text == ANSWER, "a reply was wrong")
+        reply = await runtime.ask(key, "Hello")
+        require(len(tokens_in(reply.text)) == _TOKENS, "a reply was wrong")
         waits.append(anyio.current_time() - due)
         if ends:
             await runtime.end(key)
 
     keys = keys_for(per_second)
-    with model_server(latency=0.2) as url:
+    with model_server(tokens=_TOKENS, per_second=math.inf, latency=0.2) as server:
         async with (
             scratch_settings(
-                model="openai:any", base_url=url, enable_conversation_retrospection=retrospection
+                model="openai:any",
+                base_url=server.openai_url,
+                enable_conversation_retrospection=retrospection,
             ) as settings,
             open_runtime(settings) as runtime,
         ):
@@ -41,30 +44,3 @@ async def steady_load(per_second: int, seconds: float, retrospection: bool) -> F
             reviewed = (await runtime.history(keys[0]))[0].retrospection is not None
             require(reviewed == retrospection and not await runtime.jobs(), "reviews went wrong")
     return percentiles(waits)
-
-
-async def streamed_calls(at_once: int, calls: int) -> Figures:
-    """Through the pool that live turns use. The first calls, which connect, are not timed."""
-
-    async def call_repeatedly(times: int) -> None:
-        async def collect(piece: str) -> None:
-            pieces.append(piece)
-
-        for _ in range(times):
-            pieces: list[str] = []
-            await models.chat.complete(Request([UserMessage("Hello")]), collect)
-            require("".join(pieces) == ANSWER, "a stream was wrong")
-
-    async def everyone(times: int) -> None:
-        async with anyio.create_task_group() as callers:
-            for _ in range(at_once):
-                callers.start_soon(call_repeatedly, times)
-
-    with model_server(latency=0.01) as url:
-        models = Models(model_factory(Settings(model="openai:any", base_url=url)))
-        await models.prepare()
-        await everyone(1)
-        with stopwatch(calls) as figures:
-            await everyone(calls // at_once)
-        await models.aclose()
-    return figures
