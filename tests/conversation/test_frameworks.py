@@ -222,6 +222,7 @@ async def stop_a_turn(framework, stop, hangs_in):
         (with_pydantic_ai, "stream"),
         (with_pydantic_ai, "tool"),
         (with_openai_agents, "stream"),
+        (with_openai_agents, "tool"),
     ],
 )
 def test_a_stopped_framework_has_cleaned_up_before_the_next_turn(framework, stop, hangs_in):

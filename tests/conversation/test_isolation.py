@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from contextlib import suppress
 
 import anyio
 import pytest
@@ -328,4 +329,58 @@ def test_cancelling_a_kept_asyncio_task_after_its_turn_harms_nothing(configure):
             with pytest.raises(TurnFailed, match="turn_timeout"):
                 await runtime.ask("a", "100")
 
+    run_in_virtual_time(main, loop="asyncio")
+
+
+@pytest.mark.parametrize("way", ["swallows", "unwinds its own timeout", "in a task group"])
+@virtual_time
+async def test_a_stopped_turn_is_never_complete(way):
+    async def respond(turn):
+        await turn.emit("half")
+        if way == "swallows":
+            with suppress(BaseException):
+                await anyio.sleep(5)
+        elif way == "in a task group":
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(anyio.sleep, 5)
+            went_on.append(True)
+        else:
+            with anyio.move_on_after(0):
+                try:
+                    await anyio.sleep(5)
+                finally:
+                    with anyio.CancelScope(shield=True):
+                        await anyio.sleep(5)
+
+    went_on = []
+    async with open_runtime(responder=respond) as runtime:
+        await runtime.tell("a", "go")
+        await anyio.sleep(1)
+        assert (await runtime.cancel("a"), went_on) == (True, [])
+
+
+def test_on_asyncio_an_exit_in_a_task_that_the_turn_started_fails_only_that_turn():
+    async def leave():
+        sys.exit(2)
+
+    async def respond(turn):
+        if turn.text == "mixed":
+            raise BaseExceptionGroup("", [ValueError(), asyncio.CancelledError()])
+        await asyncio.create_task(leave())
+
+    def hosts_factory(loop, coroutine, **options):
+        made.append(coroutine)
+        return asyncio.Task(coroutine, loop=loop, **options)
+
+    async def main():
+        asyncio.get_running_loop().set_task_factory(hosts_factory)
+        async with open_runtime(responder=respond) as runtime:
+            before = len(made)
+            with pytest.raises(TurnFailed, match="SystemExit: 2"):
+                await runtime.ask("a", "go")
+            assert len(made) == before + 1
+            with pytest.raises(TurnFailed):
+                await runtime.ask("a", "mixed")
+
+    made = []
     run_in_virtual_time(main, loop="asyncio")

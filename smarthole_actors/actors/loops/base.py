@@ -27,7 +27,7 @@ class TaskResult(Generic[T]):
     Attributes:
         value: What it returned, even if that was after it had caught its cancellation.
         failure: What it raised, which may be any `BaseException`.
-        stopped: Whether `stop` or the timeout cut it short.
+        stopped: Whether `stop` or the timeout came before it had ended.
         timed_out: Whether the timeout passed before any `stop`.
     """
 
@@ -167,7 +167,7 @@ def is_failure(error: BaseException) -> bool:
 
 
 def _is_cancellation(error: BaseException) -> bool:
-    return any(isinstance(each, anyio.get_cancelled_exc_class()) for each in _leaves(error))
+    return all(isinstance(each, anyio.get_cancelled_exc_class()) for each in _leaves(error))
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:

@@ -5,6 +5,9 @@ written for anyio expects its shields to hold, which `Task.cancel` ignores. A `S
 both with two anyio scopes. Stopping cancels the outer one, which waits for any shield. The moment
 that cancellation arrives, the inner one becomes a shield against its repeats.
 
+Such work starts tasks of its own, and asyncio tells nobody about them. A task factory, chained to
+the loop's own, notes them, so that a stop can wait for their cleanup and their exits harm nobody.
+
 A handler's own task is cancelled only on closing, with `Task.cancel`, and so needs no scope.
 """
 
@@ -13,13 +16,17 @@ import inspect
 import itertools
 import logging
 import math
-from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+import sys
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from contextlib import suppress
+from contextvars import ContextVar
 from typing import Any, TypeVar, cast
+from weakref import WeakSet
 
 import anyio
 
-from smarthole_actors.actors.loops.base import Loop, StoppableTask, TaskBody, TaskResult
+from smarthole_actors.actors.loops.base import Loop, StoppableTask, TaskBody, TaskResult, is_failure
+from smarthole_actors.errors import describe
 
 T = TypeVar("T")
 
@@ -45,13 +52,10 @@ class AsyncioLoop(Loop):
         self.raise_if_cancelled = backend.checkpoint_if_cancelled
         self.virtual = getattr(self.native, "virtual_time", False)
         self.cancel_scope = backend.create_cancel_scope
-        self.stoppable: set[_StoppableTask] = set()
         self._lifetime = anyio.CancelScope(shield=True)
         self._tasks: dict[int, asyncio.Task[None]] = {}
         self._task_numbers = itertools.count()
         self._host: asyncio.Task[Any] | None = None
-        self._all_tasks: list[asyncio.Task[Any]] | None = None
-        self._noting = False
 
     async def host_tasks(self, started: Callable[[], None]) -> None:
         self._host = asyncio.current_task()
@@ -61,13 +65,9 @@ class AsyncioLoop(Loop):
                 await anyio.sleep_forever()
         finally:
             self.stop()
-            awaited: set[asyncio.Task[Any]] = set()
-            with self.noting_cancelled(awaited):  # Once for all, since it looks at every task.
-                for each in self.stoppable:
-                    each.stop()
-                for task in self._tasks.values():
-                    task.cancel()
-            await _outlast((), {*awaited, *self._tasks.values()})
+            for task in self._tasks.values():
+                task.cancel()
+            await _outlast(lambda: self._tasks.values(), cancel_again=True)
 
     def stop(self) -> None:
         self.stopping = True
@@ -90,29 +90,6 @@ class AsyncioLoop(Loop):
     def stoppable_task(self) -> StoppableTask:
         return _StoppableTask(self)
 
-    @contextmanager
-    def noting_cancelled(self, cancelled: set[asyncio.Task[Any]]) -> Iterator[None]:
-        """Collect the host's tasks that are cancelled during the block.
-
-        `gather` passes a cancellation on to all its tasks, but returns when the first has ended.
-        asyncio does not tell what a task awaits, so their counts of cancellations are compared.
-        """
-        if self._noting:
-            yield
-            return
-        if self._all_tasks is None:  # One list serves a round, since newer tasks have not begun.
-            tasks = asyncio.all_tasks(self.native)
-            self._all_tasks = [task for task in tasks if not isinstance(task, _HandlerTask)]
-            self.native.call_soon(setattr, self, "_all_tasks", None)
-        watched, self._noting = self._all_tasks, True
-        before = [task.cancelling() for task in watched]
-        try:
-            yield
-        finally:
-            self._noting = False
-            counts = zip(watched, before, strict=True)
-            cancelled.update(task for task, count in counts if task.cancelling() > count)
-
     def park(self, sleepers: list[Any]) -> Awaitable[None]:
         if len(sleepers).bit_count() == 1:  # Now and then, drop those who gave up.
             sleepers[:] = [future for future in sleepers if not future.done()]
@@ -132,12 +109,12 @@ class AsyncioLoop(Loop):
     def as_failure(self, error: BaseException) -> BaseException | None:
         if self._host is not None and self._host.cancelling():
             self.stop()  # The program is cancelling all its tasks, which is nobody's failure.
-        if isinstance(error, asyncio.CancelledError) and not self.stopping:
-            # It awaited a future that was cancelled, or someone cancelled its task.
-            failure = RuntimeError("something that it awaited was cancelled")
-            failure.__cause__ = error
-            return failure
-        return super().as_failure(error)
+        if not isinstance(error, asyncio.CancelledError) or self.stopping:
+            return super().as_failure(error)
+        # It awaited a future that was cancelled, or someone cancelled its task.
+        failure = RuntimeError("something that it awaited was cancelled")
+        failure.__cause__ = error
+        return failure
 
     def abort(self, error: BaseException) -> None:
         if not isinstance(error, KeyboardInterrupt | SystemExit):
@@ -157,29 +134,31 @@ class _HandlerTask(asyncio.Task[None]):
 
 
 class _WorkTask(_HandlerTask):
-    """The task of one `StoppableTask.run`. It notices when its stop arrives.
+    """The task of one `StoppableTask.run`.
 
     Attributes:
-        awaited: The tasks that the stop was passed on to. `None` until it has arrived.
+        children: The running tasks that the work has started, directly or not.
+        again: Lifts the shield once the grace is over.
     """
 
-    __slots__ = ("again", "awaited", "inner", "owner")
+    __slots__ = ("again", "children", "inner")
 
-    owner: AsyncioLoop
     inner: anyio.CancelScope
-    awaited: set[asyncio.Task[Any]] | None
-    again: asyncio.TimerHandle
+    children: set[asyncio.Task[Any]]
+    again: asyncio.TimerHandle | None
 
     def cancel(self, msg: Any = None) -> bool:
-        if not (isinstance(msg, str) and msg.endswith(_STOP)):
-            return super().cancel(msg)
-        self.inner.shield = True
-        self.again = self.get_loop().call_later(
-            STOP_GRACE_SECONDS, setattr, self.inner, "shield", False
-        )
-        self.awaited = self.awaited or set()
-        with self.owner.noting_cancelled(self.awaited):
-            return super().cancel(msg)
+        # anyio ends the message with the reason that its scope was given.
+        if isinstance(msg, str) and msg.endswith(_STOP):
+            self.inner.shield = True
+            self.again = self.get_loop().call_later(
+                STOP_GRACE_SECONDS, setattr, self.inner, "shield", False
+            )
+        return super().cancel(msg)
+
+
+_work_task: ContextVar[_WorkTask | None] = ContextVar("work_task", default=None)
+_own_factories: WeakSet[Callable[..., Any]] = WeakSet()
 
 
 class _StoppableTask(StoppableTask):
@@ -194,17 +173,16 @@ class _StoppableTask(StoppableTask):
         self, work: Callable[[], Awaitable[T]], timeout: float = math.inf
     ) -> TaskResult[T]:
         loop, ended = self._loop, self._loop.native.create_future()
+        if loop.native.get_task_factory() not in _own_factories:
+            _chain_task_factory(loop.native)
         result: TaskResult[T] = TaskResult()
         task = _WorkTask(self._capture(work, timeout, result, ended), loop=loop.native, name=_NAME)
-        loop.stoppable.add(self)
         try:
             await ended
         except asyncio.CancelledError:
             self.stop()
-            await _outlast((task,), set())
+            await _outlast(lambda: [task], cancel_again=False)
             raise
-        finally:
-            loop.stoppable.remove(self)
         if loop.fatal is not None:
             await anyio.sleep_forever()  # The work has not failed: it is cut off, as by a crash.
         if loop.stopping:
@@ -224,25 +202,25 @@ class _StoppableTask(StoppableTask):
         ended: asyncio.Future[None],
     ) -> None:
         loop, task = self._loop, cast(_WorkTask, asyncio.current_task())
-        task.owner, task.awaited = loop, None
-        result.stopped = self._stopped or loop.stopping
-        if not result.stopped:
+        task.children, task.again = set(), None
+        if not (self._stopped or loop.stopping):
             self._scope, task.inner = loop.cancel_scope(), loop.cancel_scope()
             timer = loop.native.call_later(min(timeout, _FOREVER), self._time_out, result)
+            _work_task.set(task)
             try:
                 with self._scope, task.inner:
                     result.value = await work()
             except BaseException as error:
                 result.failure = loop.as_failure(error)
+            _work_task.set(None)
             timer.cancel()
             self._scope = None
-            result.stopped = task.awaited is not None or (
-                self._stopped and result.failure is not None
-            )
-            result.timed_out &= result.stopped
-        if task.awaited is not None:
+        result.stopped = self._stopped
+        if task.again is not None:
             task.again.cancel()
-            await _outlast((), task.awaited)
+        if self._stopped:
+            # `gather` and some frameworks cancel their tasks, and do not wait for them all.
+            await _outlast(lambda: [t for t in task.children if t.cancelling()], cancel_again=True)
         if not ended.done():
             ended.set_result(None)
 
@@ -251,14 +229,50 @@ class _StoppableTask(StoppableTask):
         self.stop()
 
 
-async def _outlast(own: Iterable[asyncio.Task[Any]], awaited: set[asyncio.Task[Any]]) -> None:
-    """Wait for cancelled tasks, whatever happens. Nobody else cancels those `awaited` again."""
-    tasks = [*own, *awaited]
+def _chain_task_factory(loop: asyncio.AbstractEventLoop) -> None:
+    """Tasks that are started outside a `StoppableTask` are made exactly as before."""
+    previous: Any = loop.get_task_factory()
+    # anyio has to recognise an eager factory, so that one stays outermost.
+    eager = previous is getattr(asyncio, "eager_task_factory", False)
+
+    def new_task(coroutine: Coroutine[Any, Any, Any], **options: Any) -> asyncio.Task[Any]:
+        context, owner = options.get("context"), _work_task.get()
+        owner = owner if context is None else context.get(_work_task)
+        body = coroutine if owner is None or owner.done() else _without_exit(coroutine, owner)
+        if previous is None or eager:
+            task = asyncio.Task(body, **{"loop": loop, **options})
+        else:
+            task = previous(loop, body, **options)
+        if owner is not None and body is not coroutine:
+            owner.children.add(task)
+            task.add_done_callback(owner.children.discard)
+            task.add_done_callback(lambda _: coroutine.close())  # If it never began.
+        return task
+
+    factory: Any = lambda _, coroutine, **options: new_task(coroutine, **options)  # noqa: E731
+    if sys.version_info >= (3, 12) and eager:
+        factory = asyncio.create_eager_task_factory(cast(Any, new_task))
+    _own_factories.add(factory)
+    loop.set_task_factory(factory)
+
+
+async def _without_exit(coroutine: Coroutine[Any, Any, T], owner: _WorkTask) -> T:
+    """asyncio would let these two out of the loop, which ends the program."""
+    try:
+        return await coroutine
+    except (SystemExit, KeyboardInterrupt) as error:
+        if owner.done() or not is_failure(error):
+            raise
+        raise RuntimeError(f"a task raised {describe(error)}") from error
+
+
+async def _outlast(tasks: Callable[[], Iterable[asyncio.Task[Any]]], *, cancel_again: bool) -> None:
+    """Wait until none of these cancelled tasks is left, whatever happens to the caller."""
     with anyio.CancelScope(shield=True):
-        while running := [task for task in tasks if not task.done()]:
+        while running := [task for task in tasks() if not task.done()]:
             with suppress(asyncio.CancelledError):
                 _, late = await asyncio.wait(running, timeout=STOP_GRACE_SECONDS)
-                for task in late & awaited:
+                for task in late.intersection(tasks()) if cancel_again else ():
                     task.cancel()
 
 

@@ -119,9 +119,9 @@ class _StoppableTask(StoppableTask):
         try:
             with scope:
                 result.value = await _interruptibly(work)
-            result.stopped = scope.cancelled_caught
         except BaseException as error:
-            result.failure, result.stopped = self._loop.as_failure(error), scope.cancel_called
+            result.failure = self._loop.as_failure(error)
+        result.stopped = scope.cancel_called
         result.timed_out = result.stopped and deadline < self._stopped_at
         self._scope = None
 
