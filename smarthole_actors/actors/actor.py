@@ -30,21 +30,50 @@ class Actor(ABC, Generic[M, R]):
     async def receive(self, message: M, /) -> R:
         """Handle one message. The result, or the exception, goes to whoever asked."""
 
+    async def on_start(self) -> None:
+        """Called before the first message. If it raises, the mail waits for the restart."""
+
+    async def on_stop(self) -> None:
+        """Called once as a started actor goes: after `stop` or a crash, or on closing."""
+
+    async def on_timer(self, name: str) -> None:
+        """Called between two messages when the timer of this name is due."""
+
     async def on_deadline(self) -> None:
         """Called once the deadline has passed and no mail is left."""
 
     def set_deadline(self, when: datetime | timedelta | float) -> None:
         """Set this actor's one deadline: an aware time, or a wait from now in seconds."""
-        if not isinstance(when, datetime):
-            wait = when if isinstance(when, timedelta) else timedelta(seconds=when)
-            when = self._mailbox.group.supervisor.now() + wait
-        elif when.tzinfo is None:
-            raise InvalidInput("A deadline needs a time zone: use supervisor.now() to build one.")
-        self._mailbox.set_deadline(when)
+        self._mailbox.set_deadline(self._mailbox.time_of(when))
 
     def clear_deadline(self) -> None:
         """Drop the deadline, if one is set."""
         self._mailbox.clear_deadline()
+
+    def set_timer(
+        self,
+        name: str,
+        when: datetime | timedelta | float,
+        *,
+        every: timedelta | float | None = None,
+    ) -> None:
+        """Have `on_timer(name)` called at `when`, and after that `every` so many seconds.
+
+        It replaces the timer that had this name, even if that one was already due.
+        """
+        period = every if every is None or isinstance(every, timedelta) else timedelta(0, every)
+        if period is not None and period <= timedelta(0):
+            raise InvalidInput(f"The timer {name!r} needs every= above zero, not {every}.")
+        self._mailbox.own_hooks().set_timer(name, self._mailbox.time_of(when), period)
+
+    def clear_timer(self, name: str) -> None:
+        """Drop this timer, if it is set. It does not fire, even if it was already due."""
+        if self._mailbox.hooks is not None:
+            self._mailbox.hooks.clear_timer(name)
+
+    def has_timer(self, name: str) -> bool:
+        """Whether this timer is set, or its `on_timer` is running."""
+        return self._mailbox.hooks is not None and name in self._mailbox.hooks.timers
 
     def take_mail(
         self, wanted: Callable[[M], bool] = lambda _: True, *, limit: int | None = None

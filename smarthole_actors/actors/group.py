@@ -6,8 +6,9 @@ from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from smarthole_actors.actors.actor import Actor, RestartPolicy
+from smarthole_actors.actors.envelope import Envelope, Sender, being_handled
 from smarthole_actors.actors.loops import Promise
-from smarthole_actors.actors.mailbox import Envelope, Mailbox, Sender, being_handled
+from smarthole_actors.actors.mailbox import Mailbox
 from smarthole_actors.errors import ActorFailed, MailboxFull
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ class ActorGroup(Generic[M, R]):
         name: str,
         mailbox_size: int,
         restart: RestartPolicy | None,
+        expected_errors: tuple[type[Exception], ...],
         on_undelivered: Callable[[str, M, Exception], object] | None,
     ) -> None:
         self.supervisor = supervisor
@@ -41,6 +43,7 @@ class ActorGroup(Generic[M, R]):
         self.name = name
         self.mailbox_size = mailbox_size
         self.restart = restart
+        self.expected_errors = expected_errors
         self.busy: dict[str, Mailbox[M, R]] = {}
         self._on_undelivered = on_undelivered
         self._mailboxes: dict[str, Mailbox[M, R]] = {}

@@ -3,16 +3,22 @@
 import logging
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import anyio
 
 from smarthole_actors.actors.actor import Actor
 from smarthole_actors.actors.deadlines import Timer
+from smarthole_actors.actors.envelope import Envelope, Sender, handled
+from smarthole_actors.actors.hooks import Hooks, Signal
 from smarthole_actors.actors.loops import Promise
-from smarthole_actors.errors import ActorFailed, RuntimeClosed, WouldDeadlock, describe
+from smarthole_actors.errors import (
+    ActorFailed,
+    InvalidInput,
+    RuntimeClosed,
+    describe,
+)
 
 if TYPE_CHECKING:
     from smarthole_actors.actors.group import ActorGroup
@@ -22,73 +28,7 @@ R = TypeVar("R")
 
 logger = logging.getLogger("smarthole_actors.actors")
 
-_DEADLINE: Any = object()
-
-
-class Envelope(Generic[M, R]):
-    """A message on its way.
-
-    Attributes:
-        answer: What its asker waits for. `None` if it was told.
-        handler: The mailbox whose actor is handling it right now.
-        taken: The envelopes that its handler took with `take_mail`.
-        waits: The actors that its handler is waiting for, to find deadlocks by.
-    """
-
-    __slots__ = ("answer", "handler", "message", "taken", "waits")
-
-    def __init__(self, message: M, answer: Promise[R] | None) -> None:
-        self.message = message
-        self.answer = answer
-        self.handler: Mailbox[M, R] | None = None
-        self.taken: tuple[Envelope[M, R], ...] = ()
-        self.waits: tuple[tuple[Mailbox[Any, Any], Promise[Any]], ...] = ()
-
-    def resolve(self, result: R) -> None:
-        if self.answer is not None:
-            self.answer.resolve(result)
-        for other in self.taken:
-            other.resolve(result)
-
-    def reject(self, error: BaseException) -> None:
-        if self.answer is not None:
-            self.answer.reject(error)
-        for other in self.taken:
-            other.reject(error)
-
-    def refuse_cycle(self, target: "Mailbox[Any, Any]") -> None:
-        """Raise if `target` cannot get on until this message has been handled."""
-        seen = set()
-        blockers = [target]
-        while blockers:
-            mailbox = blockers.pop()
-            if mailbox is self.handler:
-                raise WouldDeadlock(
-                    f"The handler for {mailbox.key!r} would wait for itself"
-                    + ("" if mailbox is target else f", through {target.key!r}")
-                    + ". Make this call from outside it, or send with tell and wait=False."
-                )
-            if mailbox.current is not None and mailbox not in seen:
-                seen.add(mailbox)
-                blockers += [other for other, wait in mailbox.current.waits if not wait.done]
-
-
-# A context variable, so that the tasks which a handler starts count as that handler.
-_handled: ContextVar[Envelope[Any, Any] | None] = ContextVar("handled", default=None)
-
-
-def being_handled() -> Envelope[Any, Any] | None:
-    """The message whose handler the caller is part of, if that handler is still running."""
-    envelope = _handled.get()
-    return envelope if envelope is not None and envelope.handler is not None else None
-
-
-class Sender(NamedTuple):
-    """Someone waiting for room in a mailbox."""
-
-    envelope: Envelope[Any, Any]
-    on_accept: Callable[[], None] | None
-    accepted: Promise[None]
+_STOP: Any = Signal(lambda actor: actor.on_stop())
 
 
 class Mailbox(Timer, Generic[M, R]):
@@ -101,6 +41,7 @@ class Mailbox(Timer, Generic[M, R]):
         "due",
         "failure",
         "group",
+        "hooks",
         "key",
         "mail",
         "senders",
@@ -110,8 +51,9 @@ class Mailbox(Timer, Generic[M, R]):
         super().__init__()
         self.group = group
         self.key = key
-        self.actor: Actor[M, R] | None = actor
-        actor._mailbox = self
+        self.actor: Actor[M, R] | None = None
+        self.hooks: Hooks | None = None
+        self._install(actor)
         # The queue exists exactly as long as there is work: an empty deque weighs 600 bytes.
         self.mail: deque[Envelope[M, R]] | None = None
         self.senders: deque[Sender] | None = None
@@ -124,12 +66,12 @@ class Mailbox(Timer, Generic[M, R]):
         return self.mail is None or len(self.mail) < self.group.mailbox_size
 
     def put(self, envelope: Envelope[M, R]) -> None:
-        (self._wake() if self.mail is None else self.mail).append(envelope)
+        (self._begin_work() if self.mail is None else self.mail).append(envelope)
 
     def messages(self) -> Iterator[M]:
         """Those being handled, and then those that wait their turn, oldest first."""
         if self.current is not None:
-            if self.current.message is not _DEADLINE:
+            if not isinstance(self.current.message, Signal):
                 yield self.current.message
             yield from (envelope.message for envelope in self.current.taken)
         yield from (envelope.message for envelope in self.mail or ())
@@ -158,6 +100,19 @@ class Mailbox(Timer, Generic[M, R]):
                 envelope.reject(error)
             self._admit_senders()
 
+    def own_hooks(self) -> Hooks:
+        if self.hooks is None:
+            self.hooks = Hooks(self)
+        return self.hooks
+
+    def time_of(self, when: datetime | timedelta | float) -> datetime:
+        if not isinstance(when, datetime):
+            wait = when if isinstance(when, timedelta) else timedelta(seconds=when)
+            return self.group.supervisor.now() + wait
+        if when.tzinfo is None:
+            raise InvalidInput("A deadline needs a time zone: use supervisor.now() to build one.")
+        return when
+
     def set_deadline(self, when: datetime) -> None:
         self.due = False
         self.group.supervisor.deadlines.set(self, when)
@@ -171,15 +126,39 @@ class Mailbox(Timer, Generic[M, R]):
             self.group.discard(self)
         elif not self.group.supervisor.closed:
             self.due = True
-            if self.mail is None:
-                self._wake()
+            self.wake()
+
+    def wake(self) -> None:
+        if self.mail is None and not self.group.loop.stopping:
+            self._begin_work()
 
     def retire(self) -> None:
         self.actor = None
         self.clear_deadline()
+        if self.hooks is not None:
+            self.hooks.clear_timers()
+            self.wake()
         self._discard_if_unused()
 
-    def _wake(self) -> deque[Envelope[M, R]]:
+    def begin_stop(self) -> Promise[None] | None:
+        """Start the `on_stop` that is owed, if one is. The promise is kept when it has ended."""
+        if self.hooks is None or (actor := self.hooks.started) is None:
+            return None
+        self.hooks.started = None
+        supervisor, envelope = self.group.supervisor, Envelope[M, R](_STOP, None)
+        supervisor.to_stop.pop(self, None)
+
+        async def stop() -> None:
+            self.current, envelope.handler = envelope, self
+            handled.set(envelope)
+            try:
+                await _STOP.call(actor)
+            finally:
+                self.current = envelope.handler = None
+
+        return supervisor.run_cleanup(stop, f"on_stop of {self.group.name} {self.key!r}")
+
+    def _begin_work(self) -> deque[Envelope[M, R]]:
         self.mail = deque()
         self.group.busy[self.key] = self
         self.group.supervisor.unsettled += 1
@@ -187,22 +166,30 @@ class Mailbox(Timer, Generic[M, R]):
         return self.mail
 
     async def _handle_next(self) -> None:
-        if self.group.loop.stopping or not (self.mail or self.due):
+        hooks = self.hooks
+        if self.group.loop.stopping or not (self.mail or self.due or (hooks and hooks.has_work())):
             return self._go_on()
-        if self.mail:
+        envelope: Envelope[Any, R]
+        if hooks and hooks.must_stop():
+            return await self._stop_and_go_on()
+        if hooks and (signal := hooks.next_timer()):
+            envelope = Envelope(signal, None)
+        elif self.mail:
             envelope = self.mail.popleft()
             if self.senders:
                 self._admit_senders()
         else:
-            envelope, self.due = Envelope(_DEADLINE, None), False
+            signal = Signal(lambda actor: actor.on_deadline(), postpone=self.fire)
+            envelope, self.due = Envelope(signal, None), False
         self.current, envelope.handler = envelope, self
-        _handled.set(envelope)
+        handled.set(envelope)
         try:
             actor = self.actor if self.actor is not None else self._replace_actor()
+            if self.hooks and self.hooks.unstarted:
+                await self._start(actor, self.hooks)
+            message = envelope.message
             result: Any = await (
-                actor.on_deadline()
-                if envelope.message is _DEADLINE
-                else actor.receive(envelope.message)
+                message.call(actor) if type(message) is Signal else actor.receive(message)
             )
             if self.actor is None:  # It stopped of its own accord, so the next one starts clean.
                 self.crashes = ()
@@ -214,13 +201,32 @@ class Mailbox(Timer, Generic[M, R]):
             self.current = envelope.handler = None
             self._go_on()
 
+    async def _start(self, actor: Actor[M, R], hooks: Hooks) -> None:
+        await actor.on_start()
+        hooks.unstarted = False
+        if type(actor).on_stop is not Actor.on_stop:
+            hooks.started = actor
+
+    async def _stop_and_go_on(self) -> None:
+        try:
+            if self.actor is not None:  # The supervisor is closing.
+                self.retire()
+            await self._stop()
+        finally:
+            self._go_on()
+
+    async def _stop(self) -> None:
+        if (stopped := self.begin_stop()) is not None:
+            await stopped.wait()
+
     def _go_on(self) -> None:
         """The next message gets a new task, which queues behind those of the other actors."""
         group = self.group
         if group.loop.stopping:
             self.due = False
             self._abandon_mail(group.supervisor.closed_error())
-        if self.mail or self.due:
+            self.begin_stop()
+        elif self.mail or self.due or (self.hooks and self.hooks.has_work()):
             group.loop.spawn(self._handle_next)
             return
         self.mail = self.senders = None
@@ -247,22 +253,46 @@ class Mailbox(Timer, Generic[M, R]):
             self.senders.popleft().accepted.reject(error)
         while self.mail:
             envelope = self.mail.popleft()
-            if envelope.answer is None:
-                self.group.report_undelivered(self.key, envelope.message, error)
+            self._report_if_told(envelope, error)
             envelope.reject(error)
 
+    def _report_if_told(self, envelope: Envelope[M, R], error: Exception) -> None:
+        if envelope.answer is None and not isinstance(envelope.message, Signal):
+            self.group.report_undelivered(self.key, envelope.message, error)
+
     def _replace_actor(self) -> Actor[M, R]:
-        self.actor = self.group.factory(self.key)
-        self.actor._mailbox = self
-        return self.actor
+        return self._install(self.group.factory(self.key))
+
+    def _install(self, actor: Actor[M, R]) -> Actor[M, R]:
+        self.actor, actor._mailbox, kind = actor, self, type(actor)
+        if kind.on_stop is not Actor.on_stop:
+            self.group.supervisor.to_stop[self] = None
+            self.group.supervisor.drains = True
+        elif kind.on_start is Actor.on_start:
+            return actor
+        self.own_hooks().unstarted = True
+        return actor
 
     def _discard_if_unused(self) -> None:
-        if self.actor is None and self.mail is None and self.entry is None and not self.crashes:
+        quiet = self.actor is None and self.mail is None and self.entry is None
+        if quiet and not self.crashes and not (self.hooks and self.hooks.timers):
             self.group.discard(self)
 
     async def _recover(self, envelope: Envelope[M, R], error: BaseException) -> None:
         group = self.group
         failure = group.loop.as_failure(error)
+        expected = isinstance(failure, group.expected_errors)
+        restarts = group.restart is not None and not expected
+        if self.hooks and self.hooks.unstarted:
+            self.actor, self.hooks.unstarted = None, False
+            group.supervisor.to_stop.pop(self, None)
+            if failure is None or restarts:
+                self._put_back(envelope)
+                envelope = Envelope(envelope.message, None)
+            else:
+                self.hooks.clear_timers()
+                if isinstance(failure, Exception):
+                    self._report_if_told(envelope, failure)
         if failure is None:
             envelope.reject(group.supervisor.closed_error())
             if not isinstance(error, Exception):
@@ -274,15 +304,25 @@ class Mailbox(Timer, Generic[M, R]):
             failure = RuntimeError(f"the handler raised {describe(error)}")
             failure.__cause__ = error
         envelope.reject(failure)
-        if envelope.answer is None or group.restart is not None:
+        if envelope.answer is None or restarts:
             logger.error("%s %r failed", group.name, self.key, exc_info=failure)
-        await self._supervise(failure)
+        if not expected:
+            await self._supervise(failure)
+
+    def _put_back(self, envelope: Envelope[M, R]) -> None:
+        """It never reached `receive`, so it is not to blame."""
+        if isinstance(envelope.message, Signal):
+            envelope.message.postpone()
+        elif self.mail is not None:
+            self.mail.extendleft(reversed((envelope, *envelope.taken)))
+            envelope.taken = ()
 
     async def _supervise(self, failure: Exception) -> None:
         policy, supervisor = self.group.restart, self.group.supervisor
         if policy is None:
             return
         self.actor = None
+        await self._stop()
         now = supervisor.now()
         window = timedelta(seconds=policy.within)
         self.crashes = (*(at for at in self.crashes if now - at < window), now)
@@ -296,6 +336,8 @@ class Mailbox(Timer, Generic[M, R]):
         )
         self.failure.__cause__ = failure
         self._abandon_mail(self.failure)
+        if self.hooks is not None:
+            self.hooks.clear_timers()
         self.set_deadline(now + window)
 
     def _forgive_crashes(self, until: datetime) -> None:
