@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 
 from smarthole_actors.llm.failures import AttemptFailed, reported
-from smarthole_actors.llm.json_values import portable
+from smarthole_actors.llm.json_values import load, portable
 from smarthole_actors.llm.protocol import Completion, StopReason, ToolRequest, Usage
 from smarthole_actors.llm.sse import ServerEvent
 from smarthole_actors.records import Json
@@ -111,7 +111,7 @@ class PartialAnswer(ABC):
         if event.data.strip() == "[DONE]":
             self.read_done()
             return ""
-        content = json.loads(event.data)
+        content = load(event.data)
         if content.get("error"):
             raise reported(event.data)
         if event.kind == "data":

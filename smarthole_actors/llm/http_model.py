@@ -3,7 +3,7 @@
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import count
@@ -18,7 +18,8 @@ from smarthole_actors.llm.answer import PartialAnswer
 from smarthole_actors.llm.failures import AttemptFailed, disconnected, rejected
 from smarthole_actors.llm.json_values import dump
 from smarthole_actors.llm.protocol import Completion, OnText, Request
-from smarthole_actors.llm.sse import EventParser
+from smarthole_actors.llm.sse import EventParser, ServerEvent
+from smarthole_actors.llm.transport import WHOLE_READS
 from smarthole_actors.records import Json
 from smarthole_actors.text import one_line, well_formed
 
@@ -33,6 +34,11 @@ TIMEOUT = httpx.Timeout(600.0, connect=5.0)
 MAX_DETAIL_CHARACTERS = 600
 MAX_ERROR_BYTES = 64 * 1024
 MAX_RESPONSE_BYTES = 128 * 1024 * 1024
+
+# A read costs far more than a token in it, so tokens are left to gather in the socket.
+LONGEST_READ_PAUSE = 0.08
+_PAUSE_GRID = 0.01
+_BUSY_READ_BYTES = 16 * 1024
 
 _NETWORK_ERRORS = (httpx.HTTPError, OSError)
 # More than a socket read can hold; it only stops a transport that never waits.
@@ -261,7 +267,9 @@ class _ResponseBody:
     def __init__(self, response: httpx.Response) -> None:
         self._response = response
         self._chunks = response.aiter_bytes()
-        self._size = 0
+        self._size = self._last_size = 0
+        self._last_read = 0.0
+        self._first_pause: float | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -283,9 +291,24 @@ class _ResponseBody:
         except _NETWORK_ERRORS as error:
             raise disconnected(error) from None
         self._size += len(chunk)
+        self._last_size, self._last_read = len(chunk), anyio.current_time()
         if self._size > MAX_RESPONSE_BYTES:
             raise AttemptFailed(f"sent an answer of more than {MAX_RESPONSE_BYTES >> 20} MiB")
         return chunk
+
+    async def let_tokens_gather(self) -> None:
+        """Pause before the next read, if that read can then take them all at once.
+
+        The pause grows with the answer's age, so a short answer is hardly delayed. It ends on a
+        grid, so that the loop wakes once for many streams.
+        """
+        if WHOLE_READS not in self._response.extensions or self._last_size >= _BUSY_READ_BYTES:
+            return
+        if self._first_pause is None:
+            self._first_pause = self._last_read
+        until = self._last_read + min((self._last_read - self._first_pause) / 2, LONGEST_READ_PAUSE)
+        if (seconds := until - until % _PAUSE_GRID - anyio.current_time()) > 0:
+            await anyio.sleep(seconds)
 
     async def read_rest(self, *, max_bytes: int, seconds: float) -> bytes:
         """Whatever still arrives within these limits, for a call whose outcome is settled."""
@@ -297,12 +320,18 @@ class _ResponseBody:
 
 
 async def _read_answer(body: _ResponseBody, answer: PartialAnswer, show: OnText) -> Completion:
-    parser = EventParser()
+    parser, has_text = EventParser(), False
     try:
         while not answer.is_over:
+            if has_text and not answer.is_whole:  # The first text is never held back.
+                await body.let_tokens_gather()
             chunk = await body.read()
-            for event in parser.feed(chunk):
-                await show(answer.add(event))
+            text, failure = _text_in(parser.feed(chunk), answer)
+            if text:
+                has_text = True
+                await show(text)
+            if failure:
+                raise failure
             if not chunk:
                 break
     except AttemptFailed:
@@ -312,3 +341,16 @@ async def _read_answer(body: _ResponseBody, answer: PartialAnswer, show: OnText)
     # A connection is reused only if its response was read to the end.
     await body.read_rest(max_bytes=MAX_ERROR_BYTES, seconds=0.25)
     return answer.completion()
+
+
+def _text_in(
+    events: Iterator[ServerEvent], answer: PartialAnswer
+) -> tuple[str, AttemptFailed | None]:
+    """The text up to any failure, which is shown just as if it had come in a read of its own."""
+    pieces = []
+    try:
+        for event in events:
+            pieces.append(answer.add(event))
+    except AttemptFailed as failure:
+        return "".join(pieces), failure
+    return "".join(pieces), None

@@ -3,6 +3,8 @@
 import json
 from collections.abc import Mapping
 
+import pydantic_core
+
 from smarthole_actors.records import Json
 from smarthole_actors.text import well_formed
 
@@ -10,6 +12,14 @@ from smarthole_actors.text import well_formed
 def dump(value: Json) -> str:
     """Compact JSON that can be encoded as UTF-8."""
     return well_formed(json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_plain))
+
+
+def load(text: str) -> Json:
+    """As `json.loads`, in a third of the time."""
+    try:
+        return pydantic_core.from_json(text)
+    except ValueError:
+        return json.loads(text)  # Only this accepts half a surrogate pair, which servers do send.
 
 
 def portable(value: Json) -> Json:

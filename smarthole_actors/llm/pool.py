@@ -2,6 +2,7 @@
 
 import functools
 import ssl
+import urllib.request
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -12,9 +13,10 @@ import httpx
 from smarthole_actors.errors import InvalidSettings, RuntimeClosed
 from smarthole_actors.llm.http_model import TIMEOUT
 from smarthole_actors.llm.protocol import Completion, Model, ModelFactory, OnText, Request, Usage
+from smarthole_actors.llm.transport import StreamingTransport
 
-# httpx scans all of a client's connections for each of its requests, so one large client spends
-# its time on bookkeeping. Many small ones do not.
+# httpx's own transport, which serves proxies, scans all of a client's connections for each request.
+# One large client would spend its time on that bookkeeping. Many small ones do not.
 CALLS_PER_CLIENT = 10
 MAX_IDLE_CLIENTS = 10
 # httpx would send these to HTTP_PROXY too, where a local model server cannot be reached.
@@ -160,8 +162,12 @@ def shared_ssl_context() -> ssl.SSLContext:
 def new_client() -> httpx.AsyncClient:
     """It is cheap to make, because all clients share one TLS context."""
     verify = shared_ssl_context()
+    direct = StreamingTransport(verify)
+    if not urllib.request.getproxies().keys() & {"http", "https", "all"}:
+        return httpx.AsyncClient(transport=direct, timeout=TIMEOUT)
     try:
-        return httpx.AsyncClient(verify=verify, timeout=TIMEOUT, mounts=dict.fromkeys(_LOOPBACK))
+        mounts = dict.fromkeys(_LOOPBACK, direct)
+        return httpx.AsyncClient(verify=verify, timeout=TIMEOUT, mounts=mounts)
     except (ImportError, ValueError, httpx.InvalidURL) as error:
         raise InvalidSettings(
             "The proxy settings cannot be used: check HTTP_PROXY, HTTPS_PROXY, ALL_PROXY and "

@@ -4,8 +4,7 @@ This works on bytes: text-based line splitting also breaks at U+2028, which JSON
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from smarthole_actors.llm.failures import AttemptFailed
 
@@ -14,8 +13,7 @@ MAX_EVENT_BYTES = 8 * 1024 * 1024
 _BYTE_ORDER_MARK = b"\xef\xbb\xbf"
 
 
-@dataclass(frozen=True, slots=True)
-class ServerEvent:
+class ServerEvent(NamedTuple):
     """A `document` is a whole JSON answer, from a server that ignored the request to stream."""
 
     kind: Literal["data", "error", "document"]
@@ -29,51 +27,57 @@ class EventParser:
         self._unread = bytearray()
         self._first_byte = b""
         self._after_carriage_return = False
-        self._kind: Literal["data", "error"] = "data"
-        self._data = bytearray()
 
     def feed(self, chunk: bytes) -> Iterator[ServerEvent]:
         """The events that `chunk` completes. An empty chunk means that the body has ended."""
-        self._first_byte = self._first_byte or chunk.lstrip(_BYTE_ORDER_MARK + b" \t\r\n")[:1]
-        if self._first_byte != b"{":
-            yield from self._split(chunk) if chunk else self._flush()
-        elif chunk:
-            self._hold(chunk)
+        if not self._first_byte:
+            self._first_byte = chunk.lstrip(_BYTE_ORDER_MARK + b" \t\r\n")[:1]
+            if self._first_byte:
+                chunk = bytes(self._unread) + chunk
+                self._unread.clear()
+        if self._first_byte in (b"", b"{"):
+            self._unread += chunk
+            if self._first_byte and not chunk:
+                yield ServerEvent("document", self._unread.decode("utf-8-sig", "replace").strip())
         else:
-            yield ServerEvent("document", self._unread.decode("utf-8-sig", "replace").strip())
+            # Some servers leave out the last blank line, or even the last line break.
+            for block in self._whole_blocks(chunk or b"\n\n\n"):
+                if event := _event_in(block):
+                    yield event
+        # The last byte may be the first half of the blank line.
+        _check_size(len(self._unread) - self._unread.endswith(b"\n"))
 
-    def _split(self, chunk: bytes) -> Iterator[ServerEvent]:
+    def _whole_blocks(self, chunk: bytes) -> list[bytes]:
+        """What stands before each blank line, with LF for every kind of line end."""
         if self._after_carriage_return:
             chunk = chunk.removeprefix(b"\n")
         self._after_carriage_return = chunk.endswith(b"\r")
-        for piece in chunk.splitlines(keepends=True):
-            self._hold(piece.rstrip(b"\r\n"))
-            if piece.endswith((b"\r", b"\n")):
-                yield from self._end_line()
+        chunk = chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in chunk else chunk
+        searched = max(len(self._unread) - 1, 0)
+        self._unread += chunk
+        if self._unread.find(b"\n\n", searched) < 0:
+            return []
+        blocks = bytes(self._unread).split(b"\n\n")
+        self._unread[:] = blocks.pop()
+        return blocks
 
-    def _flush(self) -> Iterator[ServerEvent]:
-        # Some servers leave out the last blank line, or even the last line break.
-        yield from self._end_line()
-        yield from self._end_event()
 
-    def _hold(self, piece: bytes) -> None:
-        if len(self._data) + len(self._unread) + len(piece) > MAX_EVENT_BYTES:
-            raise AttemptFailed(f"sent more than {MAX_EVENT_BYTES >> 20} MiB in one piece")
-        self._unread += piece
-
-    def _end_line(self) -> Iterator[ServerEvent]:
-        line, self._unread = bytes(self._unread).removeprefix(_BYTE_ORDER_MARK), bytearray()
+def _event_in(block: bytes) -> ServerEvent | None:
+    _check_size(len(block))
+    kind: Literal["data", "error"] = "data"
+    values = []
+    for line in block.split(b"\n"):
         field, _, value = line.partition(b":")
-        if not line:
-            yield from self._end_event()
-        elif field in (b"data", b"error"):
-            self._data += value.removeprefix(b" ") + b"\n"
+        field = field.removeprefix(_BYTE_ORDER_MARK)
+        if field in (b"data", b"error"):
+            values.append(value.removeprefix(b" "))
         # Older llama.cpp builds report a failure in a field of their own.
         if field == b"error" or (field == b"event" and value.strip() == b"error"):
-            self._kind = "error"
+            kind = "error"
+    data = b"\n".join(values).decode("utf-8", "replace")
+    return ServerEvent(kind, data) if data.strip() else None
 
-    def _end_event(self) -> Iterator[ServerEvent]:
-        event = ServerEvent(self._kind, self._data[:-1].decode(errors="replace"))
-        self._kind, self._data = "data", bytearray()
-        if event.data.strip():
-            yield event
+
+def _check_size(size: int) -> None:
+    if size > MAX_EVENT_BYTES:
+        raise AttemptFailed(f"sent more than {MAX_EVENT_BYTES >> 20} MiB in one piece")
