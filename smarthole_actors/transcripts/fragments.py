@@ -7,10 +7,9 @@ first keeps both the place of each record and the records after a bad one.
 import io
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
-from pathlib import Path
 from typing import Self
 
 from smarthole_actors.records import Json
@@ -22,9 +21,13 @@ MAX_DEPTH = 100
 _STRING = r'"(?:[^"\\\n]++|\\.)*+"?'
 _VALUE_START = re.compile(rf"[\[{{]|{_STRING}|[^\s,:][^,\n]*")
 _STRING_OR_BRACKET = re.compile(rf"{_STRING}|(?P<open>[\[{{])|(?P<close>[\]}}])")
+_NEXT_IN_LIST = re.compile(rf"[\[\]{{]|{_STRING}|[^\s,][^,\]\n]*")
+_CUT_OFF = "The JSON ends before the record does; it may have been cut off."
 _NOT_UTF_8 = "The text is not valid UTF-8; save the file as UTF-8."
 _TOO_DEEP = f"The JSON is nested more than {MAX_DEPTH} levels deep."
 SIZE_LIMIT = 64 * 1024 * 1024
+"""The most characters in one record, or in a document that is no list of records."""
+_LONG_LIST = 1024 * 1024
 _LINES_TO_JUDGE_BY = 100
 
 
@@ -77,19 +80,20 @@ class Fragment:
         line, counted_to = self.line, 0
         while value := _VALUE_START.search(self.text, position, stop):
             start = value.start()
-            position = self._closing(start, stop) if value[0] in ("[", "{") else value.end()
+            position = _closing(self.text, start, stop) if value[0] in ("[", "{") else value.end()
             line += self.text.count("\n", counted_to, start)
             counted_to = start
             yield start, position, line
 
-    def _closing(self, start: int, stop: int) -> int:
-        depth = 0
-        for token in _STRING_OR_BRACKET.finditer(self.text, start, stop):
-            if token.lastgroup:
-                depth += 1 if token.lastgroup == "open" else -1
-                if depth == 0:
-                    return token.end()
-        return stop
+
+def _closing(text: str, start: int, stop: int) -> int:
+    depth = 0
+    for token in _STRING_OR_BRACKET.finditer(text, start, stop):
+        if token.lastgroup:
+            depth += 1 if token.lastgroup == "open" else -1
+            if depth == 0:
+                return token.end()
+    return stop
 
 
 def parse_json(text: str) -> Json:
@@ -110,8 +114,7 @@ def _syntax_fault(text: str, error: json.JSONDecodeError) -> UnusableRecord:
     if "\0" in text[:4]:  # UTF-32, or UTF-16 without a byte order mark
         return UnusableRecord(_NOT_UTF_8)
     if error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated string"):
-        problem = "The JSON ends before the record does; it may have been cut off."
-        return UnusableRecord(problem, text.rstrip().count("\n"))
+        return UnusableRecord(_CUT_OFF, text.rstrip().count("\n"))
     cause = error.msg.removesuffix(" at").lower()
     nearby = text[error.pos : error.pos + 20].partition("\n")[0]
     return UnusableRecord(f"This is not valid JSON: {cause} at {nearby!r}.", error.lineno - 1)
@@ -129,16 +132,67 @@ def _cleaned(value: Json, depth: int) -> Json:
     return value
 
 
-"""The most characters in one line of JSON Lines, or in the whole of any other file."""
+def read_fragments(
+    file: str, chunks: Iterable[bytes], holds_records: Callable[[Fragment], bool]
+) -> Iterator[Fragment | BadRecord]:
+    """JSON Lines are read one at a time, and so are the elements of a long list of records."""
+    pieces = decode_stream(chunks)
+    head = ""
+    for piece in pieces:
+        head += piece
+        if head.lstrip()[:1] not in ("", "[") or len(head) > _LONG_LIST or _is_closed(head):
+            break
+    opening = Fragment(file, 1, head.lstrip())
+    if len(head) > _LONG_LIST and not _is_closed(head) and holds_records(opening):
+        yield from _each_element(file, head, pieces)
+        return
+    lines = _lines(chain([head], pieces))
+    start, is_json_lines = _look_ahead(lines)
+    read = _each_line if is_json_lines else _whole_document
+    yield from read(file, chain(start, lines))
 
 
-def read_fragments(path: Path) -> Iterator[Fragment | BadRecord]:
-    """Raises `OSError`. JSON Lines are read one at a time, and a pipe works too."""
-    with path.open("rb") as binary:
-        lines = _lines(decode_stream(iter(binary.read1, b"")))
-        start, is_json_lines = _look_ahead(lines)
-        read = _each_line if is_json_lines else _whole_document
-        yield from read(str(path), chain(start, lines))
+def _is_closed(head: str) -> bool:
+    """Whether the first line is a whole list, as in JSON Lines."""
+    first, line_end, _ = head.lstrip().partition("\n")
+    return bool(line_end) and first.rstrip().endswith("]")
+
+
+def _each_element(file: str, text: str, pieces: Iterator[str]) -> Iterator[Fragment | BadRecord]:
+    """An export is one list on one line, of any length. Lists that follow it are read too."""
+    line, position, in_list, at_end = 1, 0, False, False
+    while True:
+        found = _NEXT_IN_LIST.search(text, position)
+        start = found.start() if found else len(text)
+        line, position = line + text.count("\n", position, start), start
+        if found and found[0] == ("]" if in_list else "["):
+            in_list, position = not in_list, start + 1
+            continue
+        end = start
+        if found:
+            end = _closing(text, start, len(text)) if found[0] in ("[", "{") else found.end()
+        if end < len(text) or (found and at_end):
+            yield Fragment(file, line, text[start:end])
+            line, position = line + text.count("\n", start, end), end
+        elif at_end:
+            if in_list:
+                yield BadRecord(f"{file}:{line}", _CUT_OFF)
+            return
+        elif end - start > SIZE_LIMIT:
+            problem = f"A record has over {SIZE_LIMIT:,} characters, so the rest was not read."
+            yield BadRecord(f"{file}:{line}", problem)
+            return
+        else:  # Doubling keeps the work on one long record linear.
+            more = _take(pieces, max(_LONG_LIST, end - start))
+            text, position, at_end = text[start:] + more, 0, not more
+
+
+def _take(pieces: Iterator[str], characters: int) -> str:
+    taken = io.StringIO()
+    for piece in pieces:
+        if taken.write(piece) and taken.tell() >= characters:
+            break
+    return taken.getvalue()
 
 
 def _lines(pieces: Iterable[str]) -> Iterator[str]:

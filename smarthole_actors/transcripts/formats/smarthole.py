@@ -1,13 +1,17 @@
 """The `data.json` of the SmartHole plugin for Obsidian."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import datetime
 
 from pydantic import AwareDatetime, Field
 
+from smarthole_actors.records import Json
+from smarthole_actors.transcripts.formats import read_message
 from smarthole_actors.transcripts.fragments import Fragment
-from smarthole_actors.transcripts.messages import ChatMessage, RecordPart, Text, steps_of, validated
+from smarthole_actors.transcripts.items import Call, Item, Record, RecordPart, listed, validated
 from smarthole_actors.transcripts.recording import BadRecord, Recording, UnusableRecord, identity_of
+from smarthole_actors.transcripts.turns import recording_of
 
 _CURRENT = "conversationData"
 _LEGACY = "conversationHistory"
@@ -17,26 +21,28 @@ class _Conversation(RecordPart):
     id: str
     started_at: AwareDatetime | None = Field(default=None, validation_alias="startedAt")
     title: str | None = None
-    messages: list[ChatMessage]
+    messages: list[Json]
 
 
 class _LegacyExchange(RecordPart):
     id: str
     timestamp: AwareDatetime
-    asked: Text = Field(validation_alias="userMessage")
-    answered: Text = Field(default="", validation_alias="assistantResponse")
+    asked: Json = Field(validation_alias="userMessage")
+    answered: Json = Field(default="", validation_alias="assistantResponse")
     tools_used: list[str] | None = Field(default=None, validation_alias="toolsUsed")
 
-    def messages(self) -> list[ChatMessage]:
-        answer = {"role": "assistant", "content": self.answered, "toolsUsed": self.tools_used}
-        return [ChatMessage(role="user", content=self.asked), ChatMessage.model_validate(answer)]
+    def items(self) -> list[Item]:
+        answer = [*listed(self.answered), *map(Call, self.tools_used or ())]
+        at = self.timestamp
+        return [Item("user", listed(self.asked), at), Item("assistant", answer, at)]
 
 
 def is_plugin_data(fragment: Fragment) -> bool:
     if _CURRENT not in fragment.text and _LEGACY not in fragment.text:
         return False  # spares nearly every other record a scan
     members = fragment.members()
-    return "messages" not in members and (_CURRENT in members or _LEGACY in members)
+    sections = (members[name] for name in (_CURRENT, _LEGACY) if name in members)
+    return "messages" not in members and any(each.text.startswith("{") for each in sections)
 
 
 def conversations(data: Fragment) -> list[Fragment]:
@@ -44,11 +50,12 @@ def conversations(data: Fragment) -> list[Fragment]:
     return _list_at(data, _CURRENT, "conversations")
 
 
-def read_conversation(fragment: Fragment) -> Recording:
-    conversation = validated(_Conversation, fragment.parse())
-    identity = _identity(conversation.id, conversation.started_at)
-    title = (conversation.title or "").strip() or None
-    return Recording(fragment.where, identity, title, steps_of(conversation.messages))
+def read_conversation(fragment: Fragment) -> Iterator[Recording]:
+    found = validated(_Conversation, fragment.parse())
+    messages = enumerate(found.messages)
+    items = [item for at, each in messages for item in read_message(each, f"messages[{at}]")]
+    recording = recording_of(fragment.where, Record(items, found.title, at=found.started_at))
+    yield replace(recording, identity=_identity(found.id, found.started_at))
 
 
 def read_legacy_history(data: Fragment) -> Iterator[Recording | BadRecord]:
@@ -62,9 +69,9 @@ def read_legacy_history(data: Fragment) -> Iterator[Recording | BadRecord]:
             yield fragment.bad(fault)
     if exchanges:
         exchanges.sort(key=lambda exchange: exchange.timestamp)
+        record = Record([item for exchange in exchanges for item in exchange.items()])
         identity = _identity(exchanges[0].id, exchanges[0].timestamp)
-        steps = steps_of(message for exchange in exchanges for message in exchange.messages())
-        yield Recording(fragments[0].where, identity, None, steps)
+        yield replace(recording_of(fragments[0].where, record), identity=identity)
 
 
 def _identity(first_id: str, started_at: datetime | None) -> str:
