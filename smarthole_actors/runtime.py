@@ -18,7 +18,7 @@ from smarthole_actors.conversation.lifecycle import Lifecycle
 from smarthole_actors.conversation.turn import Responder, TurnEnvironment
 from smarthole_actors.conversation.validation import checked_limit, checked_name, random_id
 from smarthole_actors.errors import InvalidInput, InvalidSettings, RuntimeClosed
-from smarthole_actors.events import Reply
+from smarthole_actors.events import Reply, StoredEvent
 from smarthole_actors.jobs.delivery import Deliver, DeliveryActor
 from smarthole_actors.jobs.forget import Forgetter
 from smarthole_actors.jobs.job import HostReflectionActor, JobEnvironment, JobKinds, Reflection
@@ -71,6 +71,7 @@ class Blueprint:
     storage: Callable[[Settings], Storage] = open_storage
     clock: Clock | None = None
     new_conversation_id: Callable[[str], str] = random_id
+    amend: Callable[[StoredEvent], StoredEvent] | None = None
     setup: str | None = None
     recovers: bool = True
     """If not, it takes up nothing that was left, and runs only the jobs that it is handed."""
@@ -143,6 +144,7 @@ class Runtime:
         self._responder = blueprint.responder or Agent()
         self._jobs = JobSupervisor(supervisor, journal, settings.max_concurrent_reflections)
         self._conversations = Conversations(journal, *self._wire(settings))
+        self._conversations.amend = blueprint.amend
         self._inbox = Inbox(self._conversations)
         self._forgetter = Forgetter(
             supervisor,
@@ -344,6 +346,14 @@ class Runtime:
             self._inbox.close()
             self._views.close()
             await self._models.aclose()
+
+
+async def discard(runtime: Runtime, conversation: Conversation) -> None:
+    """Drop a half-played recording. Unlike `forget`, it leaves the rest of what its users have."""
+    key = conversation.key
+    for user in {message.user for message in conversation.messages}:
+        await runtime._inbox.erase(key, user or key)
+    await runtime._learning.forget(runtime.settings, key, [conversation.id])
 
 
 def _job_id(job: int | Job) -> int:

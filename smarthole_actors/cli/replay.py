@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated
@@ -29,15 +30,17 @@ from smarthole_actors.reflection.lessons.lesson import LESSONS_FOLDER, PROMOTION
 from smarthole_actors.reflection.memories.folder import MemoryFolder
 from smarthole_actors.reflection.memories.scopes import ROOT, Scope
 from smarthole_actors.reflection.signals import SIGNAL_LOG, read_signals
-from smarthole_actors.runtime import Blueprint, Runtime, assemble
+from smarthole_actors.runtime import Blueprint, Runtime, assemble, discard
 from smarthole_actors.settings import LONGEST_DURATION, Settings
-from smarthole_actors.text import counted
+from smarthole_actors.text import counted, one_line
 from smarthole_actors.transcripts import BadRecord, Recording, read_recordings
 from smarthole_actors.transcripts.playback import RecordedResponder, for_playback
+from smarthole_actors.transcripts.recording import identity_of_words
 from smarthole_actors.vault.files import Folder
 from smarthole_actors.vault.retrospections import PATH, RetrospectionFile
 
 _AT_ONCE = 64
+_MOST_NAMED = 10
 _REFRESH_SECONDS = 0.1
 
 
@@ -46,9 +49,9 @@ async def replay(
     files: Annotated[
         list[Path],
         typer.Argument(
-            metavar="FILE",
+            metavar="PATH",
             readable=False,
-            help="OpenAI-style JSON Lines or JSON, or the SmartHole plugin's data.json.",
+            help="A chat log, a zip, or a folder to search. The format is detected.",
         ),
     ],
     vault: VaultOption = None,
@@ -81,6 +84,7 @@ async def replay(
         responder,
         storage=functools.partial(open_storage, owner="replay"),
         new_conversation_id=lambda key: key,
+        amend=responder.as_recorded,
     )
     entries = RetrospectionFile(Folder(folder))
     records = ThreadedIterator(itertools.chain.from_iterable(map(read_recordings, files)))
@@ -107,6 +111,10 @@ class _ReplayCounts:
     seen: set[str] = field(default_factory=set)
     played: set[str] = field(default_factory=set)
     known: set[str] = field(default_factory=set)
+    users: set[tuple[str, str]] = field(default_factory=set)
+    """Each key with each of its users."""
+    unread: Counter[str] = field(default_factory=Counter)
+    passed_over: list[str] = field(default_factory=list)
     repeats: int = 0
     bad: int = 0
     all_read: bool = False
@@ -147,6 +155,9 @@ class _Replay:
 
     async def _play_from(self, records: ThreadedIterator[Recording | BadRecord]) -> None:
         while (record := await records.next()) is not None:
+            if isinstance(record, BadRecord) and record.passed_over:
+                self.counts.passed_over.append(record.where)
+                continue
             problem = record.problem if isinstance(record, BadRecord) else await self._play(record)
             if problem is not None:
                 self.counts.bad += 1
@@ -155,10 +166,15 @@ class _Replay:
     async def _play(self, recording: Recording) -> str | None:
         """Returns what is wrong with the record, if it is refused."""
         runtime, counts, key = self._runtime, self.counts, f"replay-{recording.identity}"
+        # A copy that names no user and no time may have been replayed already.
+        if (plain := f"replay-{identity_of_words(recording.steps)}") in self._written:
+            key = plain
         if key in counts.seen:
             counts.repeats += 1
             return None
         counts.seen.add(key)
+        counts.users.update((key, turn.user or key) for turn in recording.turns)
+        counts.unread.update(recording.unread)
         if key in self._failed_jobs:
             await runtime.retry_jobs(self._failed_jobs[key])
         # The file is asked too, since it may have been synced here without the journal.
@@ -169,16 +185,17 @@ class _Replay:
             try:
                 await self._player.play(runtime, key, recording)
             except (InvalidInput, TurnFailed) as error:
-                await runtime.forget(key)
+                for half_played in await runtime.history(key):
+                    await discard(runtime, half_played)
                 return str(error)
-            await runtime.end(key, title=recording.title)
+            await self._player.end(runtime, key, recording)
         counts.played.add(key)
         return None
 
     async def _was_played(self, key: str) -> bool:
         history = await self._runtime.history(key)
         if history and history[0].ended_at is None:  # Cut off halfway: start it again.
-            await self._runtime.forget(key)
+            await discard(self._runtime, history[0])
             return False
         return bool(history)
 
@@ -228,6 +245,13 @@ def _summarize(
         say(f"Skipped {counted(counts.repeats, 'repeat')} of a conversation in the input.")
     if others := len(new_entries - replayed):
         say(f"Also wrote {counted(others, 'entry', 'entries')} owed to other conversations.")
+    if counts.passed_over:
+        files = counted(len(counts.passed_over), "file")
+        say(f"Passed over {files} with no conversation: {_some(counts.passed_over)}")
+    if counts.unread:
+        pieces = counted(counts.unread.total(), "piece")
+        kinds = [f"{one_line(kind, 60)} ({n:,})" for kind, n in counts.unread.most_common()]
+        complain(f"Did not understand {pieces} of content: {_some(kinds)}", "yellow")
     if counts.bad:
         bad = counted(counts.bad, "record or file", "records or files")
         complain(f"Could not use {bad}, named above.")
@@ -235,6 +259,11 @@ def _summarize(
         report_failures(failed)
         complain("Run the same command again to retry them.")
     return ExitStatus.FAILED if failed or counts.bad else ExitStatus.DONE
+
+
+def _some(names: list[str]) -> str:
+    more = f", and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more
 
 
 def _summarize_learning(settings: Settings, files: Folder, counts: _ReplayCounts) -> None:
@@ -255,6 +284,7 @@ def _summarize_learning(settings: Settings, files: Folder, counts: _ReplayCounts
         for warning in shelf.warnings():
             complain(warning)
     if settings.enable_memories:
-        folders = (MemoryFolder(files, Scope.of(settings, key, key).path) for key in counts.seen)
+        scopes = {Scope.of(settings, key, user) for key, user in counts.users}
+        folders = (MemoryFolder(files, scope.path) for scope in scopes)
         memories = sum(len(folder.read().items) for folder in folders)
         say(f"{counted(memories, 'memory', 'memories')} in {files.root / ROOT}")

@@ -6,6 +6,7 @@ then changes its state.
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import Any, cast
 
@@ -25,6 +26,7 @@ from smarthole_actors.conversation.limits import ExpiryQueue, TurnSlots
 from smarthole_actors.conversation.mail import Command, End, Erase, Expire, Mail, Record
 from smarthole_actors.conversation.turn import Turn, TurnEnvironment, run_turn
 from smarthole_actors.errors import StorageError
+from smarthole_actors.events import StoredEvent
 from smarthole_actors.journal.commit import Commit
 from smarthole_actors.journal.journal import Call, Journal
 from smarthole_actors.journal.store import Erased, MessageRef
@@ -40,6 +42,7 @@ class Conversations:
         mail_by_id: The mail on its way, from its arrival to its answer, to know repeated ids by.
         running: The turn of each key whose responder is at work.
         closing: Whether the runtime's block has been left.
+        amend: Changes each event before it is kept. `replay` gives them a log's own times.
     """
 
     def __init__(
@@ -64,6 +67,7 @@ class Conversations:
         self.running: dict[str, Turn] = {}
         self.open_count = 0
         self.closing = False
+        self.amend: Callable[[StoredEvent], StoredEvent] | None = None
 
     async def recover(self) -> None:
         """Take up the deadlines and the mail that an earlier run left."""
@@ -170,6 +174,8 @@ class ConversationActor(Actor[Command, Any]):
     ) -> bool:
         """Keep a commit, and enter the state that follows. See `Journal.commit`."""
         on_trouble = self._report_trouble if insist else None
+        if commit is not None and self._all.amend is not None:
+            commit = replace(commit, events=tuple(map(self._all.amend, commit.events)))
         if commit is None or not await self._all.journal.commit(commit, on_trouble, after):
             return False
         self.enter(state_after(commit))

@@ -32,11 +32,15 @@ def find_records(value: Json) -> list[Record]:
     if isinstance(value, list):
         value = {"messages": value}
     if not isinstance(value, dict):
-        raise UnusableRecord(f"The record should be an object, not {one_line(json.dumps(value), 40)}.")
+        raise UnusableRecord(
+            f"The record should be an object, not {one_line(json.dumps(value), 40)}."
+        )
     if found := list(_search(value, ())):
         return found
     keys = one_line(", ".join(value), 80) or "none"
-    raise UnusableRecord(f'{NO_CONVERSATION}: there is no "messages" list, and the keys are {keys}.')
+    raise UnusableRecord(
+        f'{NO_CONVERSATION}: there is no "messages" list, and the keys are {keys}.'
+    )
 
 
 def describe(record: Record, holders: Sequence[Json]) -> Record:
@@ -118,7 +122,9 @@ def _messages_in(holder: dict[str, Json]) -> tuple[str, list[Json] | None]:
 
 
 def _items(messages: list[Json], name: str) -> list[Item]:
-    return [item for at, each in enumerate(messages) for item in read_message(each, f"{name}[{at}]")]
+    return [
+        item for at, each in enumerate(messages) for item in read_message(each, f"{name}[{at}]")
+    ]
 
 
 def _ends_answered(items: list[Item]) -> bool:
@@ -127,7 +133,7 @@ def _ends_answered(items: list[Item]) -> bool:
 
 def _answer_in(holder: Json, asked: list[Json], depth: int = 0) -> list[Item]:
     """The reply that was logged beside a request."""
-    names = (*_ANSWERS, "choices", "candidates")
+    names: tuple[str, ...] = (*_ANSWERS, "choices", "candidates")
     if depth:
         names = (*_INSIDE_ANSWERS, *names, "content")
     for name in names if depth < _DEEPEST else ():

@@ -114,10 +114,8 @@ def test_how_it_is_saved_makes_no_difference(read, text, encoding):
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32", "utf-32-be"])
 @pytest.mark.parametrize("text", [f"{LINE}\n{LINE}\n", PRETTY], ids=["lines", "document"])
 def test_another_encoding_is_refused_with_its_cause(read, text, encoding):
-    results = read(text.encode(encoding))
-    assert {result.problem for result in results} == {
-        "The text is not valid UTF-8; save the file as UTF-8."
-    }
+    (result,) = read(text.encode(encoding))
+    assert result.problem.startswith("The text is not valid UTF-8; save the file as UTF-8.")
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
@@ -240,8 +238,7 @@ def test_which_results_are_errors(steps, text, flagged, failed):
         (b'{"messages": "hi"}', "messages should be a list"),
         (b'{"messages": [{"content": "hi"}]}', "messages[0].role is missing"),
         (b'{"messages": [{"role": "robot"}]}', 'not "robot"'),
-        (b'{"messages": [{"role": "user", "text": "hi"}]}', 'with "content"'),
-        (b'{"messages": [{"role": "user", "content": {"a": 1}}]}', "content should be text"),
+        (b'{"messages": [{"role": "user", "body": "hi"}]}', 'with "content"'),
         (b'{"messages": [{"role": "system", "content": "hi"}]}', "no user message"),
     ],
 )
@@ -341,10 +338,10 @@ def test_the_plugins_data():
     path = sample("smarthole-vault/.obsidian/plugins/smarthole-client/data.json")
     first, _, still_open = recordings = list(read_recordings(path))
     assert (first.title, still_open.title) == ("Shopping list update", None)
-    assert first.steps == (
-        RecordedTurn("add milk to my list", (ToolCall("write_file"),), "Done."),
-        RecordedTurn("and bread", (), "Noted."),
-    )
+    assert [(each.text, each.tool_calls, each.reply) for each in first.steps] == [
+        ("add milk to my list", (ToolCall("write_file"),), "Done."),
+        ("and bread", (), "Noted."),
+    ]
     lines = path.read_text(encoding="utf-8").split("\n")
     assert all('"id": "conv-' in lines[number] for number in outline(recordings))
 
@@ -374,7 +371,7 @@ def test_legacy_history_is_one_conversation(read):
     history = {"recentConversations": [old(2, ["edit"]), {"id": "m3"}, old(1, [])]}
     bad, recording = read(json.dumps({"conversationHistory": history}, indent=2))
     assert "timestamp is missing" in bad.problem
-    assert recording.steps == (
-        RecordedTurn("Day 1", (), "Noted."),
-        RecordedTurn("Day 2", (ToolCall("edit"),), "Noted."),
-    )
+    assert [(each.text, each.tool_calls, each.at.day) for each in recording.steps] == [
+        ("Day 1", (), 1),
+        ("Day 2", (ToolCall("edit"),), 2),
+    ]

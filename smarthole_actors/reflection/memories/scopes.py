@@ -17,6 +17,7 @@ ROOT = f"{OWN_FOLDER}/memory"
 _LABEL = "scope.json"
 _EVERY_CHAT = "all"
 _DIGITS = 24
+_REPLAYED = re.compile("replay-[0-9a-f]{24}")
 _FOLDER = re.compile(f"[0-9a-f]{{{_DIGITS}}}|{_EVERY_CHAT}")
 
 
@@ -28,6 +29,8 @@ class Scope(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings, key: str, user: str) -> Self:
+        # No live turn has a replayed record's key, so it counts as the user's own chat.
+        key = user if _REPLAYED.fullmatch(key) else key
         return cls(user, key if settings.memory_scope == "key" else None)
 
     @property

@@ -57,7 +57,9 @@ def _item(message: dict[str, Json]) -> Item | None:
         return Item("assistant", [Result(text, None, author.get("name"), failed), *unread], at)
     if role == "assistant" and (tool := message.get("recipient")) not in (None, "all"):
         return Item("assistant", [Call(tool, text), *unread], at)
-    if role == "system" or (role == "user" and metadata.get("is_visually_hidden_from_conversation")):
+    if role == "system" or (
+        role == "user" and metadata.get("is_visually_hidden_from_conversation")
+    ):
         return Item("system", parts, at)
     return Item("user" if role == "user" else "assistant", parts, at)
 

@@ -46,7 +46,9 @@ def message(value: Json) -> list[Item] | None:
     if who in _TOOLS:
         return [Item("assistant", _untagged(content) if has_tags else [Result(content)])]
     if who not in _SPEAKERS:
-        return [Item("assistant", [Unread(f"speaker {who}", shown=False)])] if key != "role" else None
+        return (
+            [Item("assistant", [Unread(f"speaker {who}", shown=False)])] if key != "role" else None
+        )
     # A system prompt explains the tags, and a user may ask about them.
     reads_tags = has_tags or (_SPEAKERS[who] == "assistant" and isinstance(content, str))
     parts = _untagged(content) if reads_tags else listed(content)
