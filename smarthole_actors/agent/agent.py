@@ -2,7 +2,7 @@ from collections.abc import Iterable
 
 from smarthole_actors.actors.loops import is_failure
 from smarthole_actors.agent.prompting import messages_for, result_of, system_prompt_for
-from smarthole_actors.agent.tools import Tool, ToolFunction, end_conversation
+from smarthole_actors.agent.tools import Tool, ToolFunction, ToolWithSchema, end_conversation
 from smarthole_actors.conversation.turn import Turn
 from smarthole_actors.errors import InvalidInput, InvalidSettings, ModelError
 from smarthole_actors.llm.protocol import Completion, Request, ToolRequest, ToolResult
@@ -28,7 +28,7 @@ class Agent:
         self,
         *,
         system_prompt: str = DEFAULT_SYSTEM_PROMPT,
-        tools: Iterable[ToolFunction] = (),
+        tools: Iterable[ToolFunction | ToolWithSchema] = (),
         max_tool_rounds: int = 10,
         history_budget: int = 400_000,
     ) -> None:
@@ -37,8 +37,9 @@ class Agent:
         self._system_prompt = system_prompt
         self._max_tool_rounds = max_tool_rounds
         self._history_budget = history_budget
-        self._tools: dict[str, Tool] = {}
-        for tool in map(Tool, (end_conversation, *tools)):
+        self._tools: dict[str, Tool | ToolWithSchema] = {}
+        for given in (end_conversation, *tools):
+            tool = given if isinstance(given, ToolWithSchema) else Tool(given)
             if self._tools.setdefault(tool.spec.name, tool) is not tool:
                 raise InvalidSettings(f"Two tools are named {tool.spec.name}. Rename one.")
 
@@ -79,7 +80,7 @@ class Agent:
             call = turn.record_tool_call(request.name, arguments, result=result, error=error)
         return result_of(request.id, call)
 
-    def _tool_for(self, request: ToolRequest) -> Tool:
+    def _tool_for(self, request: ToolRequest) -> Tool | ToolWithSchema:
         if request.name not in self._tools:
             raise InvalidInput(f"There is no tool {request.name}. Use: {', '.join(self._tools)}.")
         if request.malformed is not None:

@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
 from typing import Annotated, Any, TypeAlias, get_type_hints
 
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -66,6 +67,14 @@ class Tool:
                 # Under an alias, so that a parameter may be called `json`, `schema` or `_id`.
                 fields[f"the_{name}"] = (Annotated[hints[name], Field(alias=name)], default)
         return fields
+
+
+@dataclass(frozen=True)
+class ToolWithSchema:
+    """A tool that brings its own schema, and checks its own arguments."""
+
+    spec: ToolSpec
+    call: Callable[[Mapping[str, Any], Turn], Awaitable[object]]
 
 
 async def end_conversation(turn: Turn, reason: str = "") -> str:
