@@ -6,7 +6,10 @@ given. Every pattern takes time in proportion to the text.
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
+
+from smarthole_actors.records import Conversation, Message, ToolCall
 
 # ruff: noqa: RUF001 (other scripts have quotes and colons of their own)
 MASK = "[masked]"
@@ -75,6 +78,12 @@ _NAMED = re.compile(
       | (?P<bare>[^\s"'`\\　-ヿ一-鿿，]{{1,{_LOOK_AHEAD}}}+) )""",
     re.VERBOSE | re.IGNORECASE,
 )
+# Most text has none of these, and they are found many times faster than the patterns above.
+_LONG_WORD = re.compile(r"[\w.:=+/%\\-]{15,}", re.ASCII)
+_PLACE_HINT = re.compile("://|curl|authorization|bearer|slack|discord|=")
+_NAME_HINT = re.compile(
+    "pass|pwd|contras|senha|kennw|wachtw|hasło|пароль|密|パス|비밀|token|secret|credential|pin|key"
+)
 _PLACEHOLDER = re.compile(r"\[masked|[<{\[(]|\$\{|\$[A-Z_]+\Z|[*•x.…]+\Z|[a-z_.]+[(\[]|\w+://")
 _DATE_OR_MEASURE = re.compile(r"\d{4}-\d\d-\d\d.*|\d+-?[a-z]+(?:-[a-z]+)*|[a-z]+-\d{1,3}")
 _ENDS_A_SENTENCE = re.compile(r"[.!]*+[ \t]*+(?:\r?\n|\Z)|[.!] ")
@@ -94,19 +103,11 @@ def mask_secrets(text: str) -> str:
     Mask a text before you cut it or make a name of it, since a part of a secret has lost its form.
     Masking twice changes nothing more.
     """
-    text = _ISSUED.sub(MASK, _PRIVATE_KEY.sub(MASK, text))
-    text = _PLACED.sub(_without_placed, text)
-    pieces, position = [], 0
-    for found in _NAMED.finditer(text):
-        if found.end() < position:
-            continue
-        start, end = _named_secret(found)
-        if start < end:
-            if end - start > _LOOK_AHEAD - 10 and (rest := _REST.match(text, end)):
-                end = rest.end()
-            pieces += [text[position:start], MASK]
-            position = end
-    return "".join(pieces) + text[position:]
+    text = _LONG_WORD.sub(lambda word: _ISSUED.sub(MASK, word[0]), _PRIVATE_KEY.sub(MASK, text))
+    lowered = text.lower()
+    if _PLACE_HINT.search(lowered):
+        text = _PLACED.sub(_without_placed, text)
+    return _without_named(text) if _NAME_HINT.search(lowered) else text
 
 
 def mask_json(value: Any, name: str = "") -> Any:
@@ -122,8 +123,39 @@ def mask_json(value: Any, name: str = "") -> Any:
     return mask_secrets(value) if isinstance(value, str) else value
 
 
+def mask_call(call: ToolCall) -> ToolCall:
+    arguments, result, error = mask_json([call.arguments, call.result, call.error])
+    return replace(call, arguments=arguments, result=result, error=error)
+
+
+def mask_conversation(conversation: Conversation) -> Conversation:
+    """What the built-in reflections get, so that a model cannot repeat a secret in other words."""
+    messages = tuple(map(_mask_message, conversation.messages))
+    return replace(conversation, messages=messages, title=mask_json(conversation.title))
+
+
+def _mask_message(message: Message) -> Message:
+    text, error = mask_json([message.text, message.error])
+    calls = tuple(map(mask_call, message.tool_calls))
+    return replace(message, text=text, error=error, tool_calls=calls)
+
+
 def _without_placed(found: re.Match[str]) -> str:
     return found[0] if _PLACEHOLDER.match(found["secret"]) else found["before"] + MASK
+
+
+def _without_named(text: str) -> str:
+    pieces, position = [], 0
+    for found in _NAMED.finditer(text):
+        if found.end() < position:
+            continue
+        start, end = _named_secret(found)
+        if start < end:
+            if end - start > _LOOK_AHEAD - 10 and (rest := _REST.match(text, end)):
+                end = rest.end()
+            pieces += [text[position:start], MASK]
+            position = end
+    return "".join(pieces) + text[position:]
 
 
 def _named_secret(found: re.Match[str]) -> tuple[int, int]:

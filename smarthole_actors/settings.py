@@ -226,6 +226,9 @@ def _explain(problem: ErrorDetails) -> str:
     return f"Setting {name} cannot be {value}: {reason}."
 
 
+WITHHELD_KEY = "withheld-from-unconfirmed-address"
+"""The `api_key` that an address gets while only the vault's file names it."""
+
 # These name what is already open or counting, or say where the API key is sent.
 FIXED_AT_START = frozenset(
     {

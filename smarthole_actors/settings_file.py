@@ -1,13 +1,16 @@
 """Reads the vault's `settings.toml`, and checks values so that an error names their source."""
 
 import difflib
+import os
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from smarthole_actors.errors import InvalidSettings
-from smarthole_actors.settings import Settings
+from smarthole_actors.llm.anthropic import ANTHROPIC
+from smarthole_actors.llm.openai import OPENAI
+from smarthole_actors.settings import WITHHELD_KEY, Settings
 from smarthole_actors.vault.files import OWN_FOLDER, Folder
 from smarthole_actors.vault.notes import text_of
 
@@ -55,6 +58,22 @@ def read_layer(vault: Path, warn: Callable[[str], object]) -> Layer:
         else:
             layer[name] = Given(_beside(vault, value) if name == "state_dir" else value, str(path))
     return layer
+
+
+def keeping_keys_at_home(settings: Settings) -> Settings:
+    """For a `base_url` from the file, which anyone who shares the vault may have written.
+
+    A stand-in takes the place of the environment's key, so a server that needs none still works.
+    """
+    providers = (ANTHROPIC, OPENAI)
+    for provider in providers:
+        confirmed = (provider.base_url, os.environ.get(provider.base_url_variable, "").strip())
+        is_in_use = settings.model.startswith(f"{provider.name}:")
+        if is_in_use and settings.base_url in [address.rstrip("/") for address in confirmed]:
+            return settings
+    if settings.api_key or any(os.environ.get(provider.key_variable) for provider in providers):
+        return settings.replace(api_key=WITHHELD_KEY)
+    return settings
 
 
 def parse(content: bytes, path: Path | str) -> dict[str, Any]:

@@ -12,7 +12,14 @@ import typer
 from smarthole_actors.cli.display import complain
 from smarthole_actors.errors import InvalidSettings
 from smarthole_actors.settings import Settings
-from smarthole_actors.settings_file import Given, Layer, checked, most_like, read_layer
+from smarthole_actors.settings_file import (
+    Given,
+    Layer,
+    checked,
+    keeping_keys_at_home,
+    most_like,
+    read_layer,
+)
 
 VaultOption = Annotated[
     str | None, typer.Option(metavar="FOLDER", help="The folder that holds .smarthole/.")
@@ -55,7 +62,10 @@ def load_settings(default_vault: Path | None = None, **flags: object) -> Setting
     if vault is not None:
         layer = read_layer(vault, complain) | layer
     values = {name: checked(name, given, vault) for name, given in layer.items()}
-    return Settings(**{"vault": vault, **values})
+    settings = Settings(**{"vault": vault, **values})
+    if "base_url" in layer and "base_url" not in _over_the_file(flags):
+        return keeping_keys_at_home(settings)
+    return settings
 
 
 def fixed_settings(**flags: object) -> dict[str, str]:

@@ -21,6 +21,7 @@ from smarthole_actors.llm.protocol import Completion, OnText, Request
 from smarthole_actors.llm.sse import EventParser, ServerEvent
 from smarthole_actors.llm.transport import WHOLE_READS
 from smarthole_actors.records import Json
+from smarthole_actors.settings import WITHHELD_KEY
 from smarthole_actors.text import one_line, well_formed
 
 logger = logging.getLogger("smarthole_actors.llm")
@@ -104,6 +105,11 @@ class Endpoint:
         if failure.wait and failure.wait > LONGEST_WAIT:
             return f"It asks for a pause of {failure.wait:,.0f} seconds: try again after that."
         match failure.status:
+            case 401 | 403 if self.key == WITHHELD_KEY:
+                return (
+                    "Your API key was not sent, since only the vault's settings.toml names this "
+                    "address. If you trust it, confirm it with --base-url or SMARTHOLE_BASE_URL."
+                )
             case 401 | 403 if not self.key:
                 return f"No API key was sent: set api_key or {variable}."
             case 401 | 403:

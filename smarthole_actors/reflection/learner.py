@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from smarthole_actors.errors import StorageError
 from smarthole_actors.jobs.job import JobActor, JobEnvironment
 from smarthole_actors.llm.protocol import Completion, Model, OnText, Request
+from smarthole_actors.masking import mask_conversation
 from smarthole_actors.records import Conversation
 from smarthole_actors.vault.files import Files, MemoryFiles
 from smarthole_actors.vault.writer import Change, VaultWriter
@@ -73,7 +74,7 @@ class Learner(ABC, Generic[Known, Plan]):
         self, conversation: Conversation, model: Model | None, writer: VaultWriter
     ) -> Report:
         known = await writer.run(lambda files: self.gather(files, conversation))
-        plan = await self.plan(conversation, model, known)
+        plan = await self.plan(mask_conversation(conversation), model, known)
         return await writer.run(lambda files: self.apply(files, plan))
 
 
@@ -94,7 +95,7 @@ class LearningActor(JobActor[Conversation]):
         gather = functools.partial(learner.gather, self._writer.files, about)
         known = await environment.supervisor.run_blocking(gather, abandon=True, kind="learning")
         model = _IsolatedModel(environment, about) if environment.models.configured else None
-        plan: BaseModel = await learner.plan(about, model, known)
+        plan: BaseModel = await learner.plan(mask_conversation(about), model, known)
         if learner.writes(plan):
             return plan.model_dump_json()
         learner.apply(MemoryFiles(), plan).log()

@@ -4,6 +4,8 @@ import hashlib
 import re
 import unicodedata
 
+from smarthole_actors.masking import mask_secrets
+
 # Scripts that put no spaces between words, or glue endings to them: each character is a token.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 # Marks belong to their word, and the signs tell C from C++ and C#.
@@ -72,7 +74,9 @@ def say_the_same(one: str, other: str, least_overlap: float) -> bool:
 
 def slug(text: str, limit: int = 60) -> str:
     """A file name of `a-z0-9` and hyphens. A digest stands in for whatever had to be left out."""
-    bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
+    bare = re.sub(
+        "[\u0300-\u036f]", "", unicodedata.normalize("NFKD", mask_secrets(text).casefold())
+    )
     name = re.sub("[^a-z0-9]+", "-", bare).strip("-")
     lost_letters = any(letter.isalnum() for letter in re.sub("[\0-\x7f]", "", bare))
     if name and len(name) <= limit and not lost_letters:

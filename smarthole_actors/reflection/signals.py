@@ -21,6 +21,7 @@ from cachetools import LRUCache
 from smarthole_actors.actors import Actor, Supervisor
 from smarthole_actors.conversation.turn import Turn
 from smarthole_actors.errors import RuntimeClosed, StorageError
+from smarthole_actors.masking import mask_call
 from smarthole_actors.records import Conversation, Json, Message, ToolCall
 from smarthole_actors.reflection.matching import slug
 from smarthole_actors.text import well_formed
@@ -80,7 +81,7 @@ class SignalDetector:
 
     def add(self, calls: Iterable[ToolCall], at: datetime) -> list[Signal]:
         stamp = at.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        fired = itertools.chain.from_iterable(map(self._fired_by, calls))
+        fired = itertools.chain.from_iterable(map(self._fired_by, map(mask_call, calls)))
         return [Signal(stamp, self._conversation_id, *each) for each in fired]
 
     def _fired_by(self, call: ToolCall) -> Iterator[tuple[str, str, dict[str, Json]]]:

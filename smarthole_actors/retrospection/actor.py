@@ -12,6 +12,7 @@ from smarthole_actors.errors import InvalidModelOutput
 from smarthole_actors.events import Retrospection
 from smarthole_actors.jobs.job import JobActor, ReflectionContext
 from smarthole_actors.llm.protocol import Request, UserMessage
+from smarthole_actors.masking import mask_conversation, mask_secrets
 from smarthole_actors.records import Conversation
 from smarthole_actors.reflection.prompts import quote_block, quote_transcript
 from smarthole_actors.retrospection import offline
@@ -34,12 +35,12 @@ _SYSTEM = (
 
 class RetrospectionActor(JobActor[Conversation]):
     async def plan(self, about: Conversation) -> str:
-        environment = self.environment
+        environment, about = self.environment, mask_conversation(about)
         if environment.models.configured:
             answer = await environment.reflect(about, self._ask_model)
         else:
             answer = offline.review(about)
-        title, text = split_title(shorten(well_formed(answer), ENTRY_LIMIT))
+        title, text = split_title(shorten(mask_secrets(well_formed(answer)), ENTRY_LIMIT))
         if not (title or text):
             raise InvalidModelOutput("The model's review was empty.")
         ended_at = about.ended_at or environment.supervisor.now()

@@ -3,7 +3,8 @@
 `literal` and its kin show text as it was typed. `contained` and `inline` let its own markup work.
 They edit it in place, on the lines that the parser points to, rather than parse and print it again:
 a quote from a transcript should still be found by searching for it. A second parse checks the
-result, and text that fails the check goes into a code fence whole.
+result, and text that fails the check goes into a code fence whole. All of them mask secrets, and
+leave nothing that a plugin would run.
 """
 
 import re
@@ -13,7 +14,9 @@ from urllib.parse import quote, unquote
 from markdown_it import MarkdownIt
 from markdown_it.token import Token
 
+from smarthole_actors.masking import mask_secrets
 from smarthole_actors.text import one_line, well_formed
+from smarthole_actors.vault import plugins
 
 TEXT_LIMIT = 1_000
 QUOTE_LIMIT = 300
@@ -89,12 +92,13 @@ def link_targets(markdown: str) -> list[str]:
 def plain(markdown: str) -> str:
     """What a line of Markdown says, without its markup."""
     (line,) = _INLINE_READER.parseInline(markdown)
-    return " ".join("".join(map(_shown, line.children or ())).split())
+    return " ".join("".join(map(_shown, line.children or ())).replace(plugins.JOINER, "").split())
 
 
 def clipped(text: str, limit: int = TEXT_LIMIT) -> str:
     """A user's or a model's text as one printable line."""
-    return _UNPRINTABLE.sub("\ufffd", well_formed(one_line(_COLOUR.sub("", text), limit)))
+    line = one_line(mask_secrets(_COLOUR.sub("", text)), limit)
+    return _UNPRINTABLE.sub("\ufffd", well_formed(line))
 
 
 def inline(text: str, limit: int = TEXT_LIMIT) -> str:
@@ -107,10 +111,27 @@ def inline(text: str, limit: int = TEXT_LIMIT) -> str:
 def contained(text: str) -> str:
     """The text, changed just enough that it cannot affect or imitate what stands around it."""
     text = _LOOKALIKE_MARKER.sub("<!-- quoted", _cleaned(text)).rstrip().lstrip("\n")
-    if not _INLINE_SUSPECT.search(text) and not _BLOCK_SUSPECT.search(text):
-        return text
-    mended = _mended(text)
-    return mended if _is_contained(mended) else _fenced(text)
+    if _INLINE_SUSPECT.search(text) or _BLOCK_SUSPECT.search(text):
+        text = plugins.with_plain_fences(text)
+        mended = _mended(text)
+        text = mended if _is_contained(mended) else _fenced(text)
+    if plugins.may_hold_query(text) and any(
+        map(_is_query, _TABLE_CHECKER.parse(text) + _CHECKER.parse(text))
+    ):
+        return plugins.without_queries(text)
+    return text
+
+
+def harmless(text: str) -> str:
+    """Without secrets and scripts. It is all that a text needs where it is not read as Markdown."""
+    return plugins.without_scripts(mask_secrets(text))
+
+
+def _is_query(token: Token) -> bool:
+    is_code = token.type in ("code_inline", "code_block", "fence")
+    return (is_code and plugins.is_query(token.content)) or any(
+        map(_is_query, token.children or ())
+    )
 
 
 def _shown(token: Token) -> str:
@@ -125,7 +146,7 @@ def _percent_encoded(character: str) -> str:
 
 
 def _cleaned(text: str) -> str:
-    return _CONTROL.sub("\ufffd", _LINE_BREAK.sub("\n", well_formed(text)))
+    return harmless(_CONTROL.sub("\ufffd", _LINE_BREAK.sub("\n", well_formed(text))))
 
 
 def _mended(text: str) -> str:

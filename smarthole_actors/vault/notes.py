@@ -17,6 +17,7 @@ import yaml
 from smarthole_actors.errors import InvalidInput, StorageError
 from smarthole_actors.text import decode, encode, one_line
 from smarthole_actors.vault.files import Files, rewrite
+from smarthole_actors.vault.markdown import harmless
 
 T = TypeVar("T")
 Value: TypeAlias = "str | list[Value] | dict[str, Value] | None"
@@ -339,6 +340,7 @@ class _Dumper(yaml.SafeDumper):
 
     def represent_str(self, data: str) -> yaml.ScalarNode:
         """On one line, and in quotes where Obsidian, which reads YAML 1.2, would see a number."""
+        data = harmless(data)
         style = "'" if _NUMBER.fullmatch(data) else None if data.isprintable() else '"'
         return self.represent_scalar(f"{_TAG}str", data, style)
 

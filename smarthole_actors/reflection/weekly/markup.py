@@ -4,7 +4,6 @@ import posixpath
 import re
 import unicodedata
 
-from smarthole_actors.text import one_line
 from smarthole_actors.vault import markdown
 
 LINE_LIMIT = 400
@@ -16,20 +15,20 @@ _NO_BREAK_SPACE = re.compile("[\xa0\u202f]")
 
 
 def text(words: str, limit: int = LINE_LIMIT) -> str:
-    return markdown.literal(one_line(words, limit))
+    return markdown.literal(markdown.clipped(words, limit))
 
 
 def paragraph(words: str) -> str:
-    return markdown.literal_paragraph(one_line(words, LINE_LIMIT))
+    return markdown.literal_paragraph(markdown.clipped(words, LINE_LIMIT))
 
 
 def title(words: str) -> str:
-    return markdown.literal_heading(one_line(words, NAME_LIMIT))
+    return markdown.literal_heading(markdown.clipped(words, NAME_LIMIT))
 
 
 def link(name: str, path: str) -> str:
     """A link to a path of the vault."""
-    return markdown.link(one_line(name, NAME_LIMIT), _TO_ROOT + path)
+    return markdown.link(markdown.clipped(name, NAME_LIMIT), _TO_ROOT + path)
 
 
 def linked_paths(line: str) -> list[str]:

@@ -11,6 +11,7 @@ from datetime import date
 from typing import Literal, NamedTuple
 
 from smarthole_actors.errors import InvalidInput, StorageError
+from smarthole_actors.masking import mask_secrets
 from smarthole_actors.reflection.weekly.markup import spaced
 from smarthole_actors.reflection.weekly.period import Period, read_day
 from smarthole_actors.reflection.weekly.results import Warnings
@@ -69,7 +70,7 @@ class NoteReader:
 
     def body(self, path: str) -> str:
         note = self.read(path)
-        return note.body.strip() if note else ""
+        return mask_secrets(note.body.strip()) if note else ""
 
     def day(self, path: str, note: Note, *fields: str) -> date | None:
         """The date in the first of these fields that has one."""
