@@ -1,32 +1,52 @@
-"""A synthetic load of conversations on the real runtime, and what it measured."""
+"""A synthetic load of conversations on the real runtime, and what it measured.
+
+Each load runs in a new process, for its choice of loop and a true figure for memory. That process
+reads a `Load`, and writes lines of JSON: turns done, and at last a `Measurement` or a `Refusal`.
+"""
 
 import importlib.util
+import logging
 import math
+import os
 import random
 import sys
+import threading
 import time
+from array import array
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import anyio
+from pydantic import TypeAdapter
 
 from smarthole_actors.actors.supervisor import open_nursery
-from smarthole_actors.conversation.turn import Turn
-from smarthole_actors.errors import InvalidSettings
+from smarthole_actors.agent import Agent
+from smarthole_actors.cli.cpu_split import counted_as_responder, sampling_cpu, spender
+from smarthole_actors.cli.options import load_code
+from smarthole_actors.conversation.turn import Responder, Turn
+from smarthole_actors.errors import InvalidSettings, SmartHoleError, TurnFailed
+from smarthole_actors.events import Delta, Reply, TurnFailure
 from smarthole_actors.journal.store import News
 from smarthole_actors.runtime import Runtime, open_runtime
 from smarthole_actors.settings import Settings
+from smarthole_actors.testing.model_server import tokens_in
 
 T = TypeVar("T")
 
 _QUESTION = "Could you add oat milk and two lemons to the shopping list? "
 _ANSWER = "I have added them to the list, below the bread. " * 4
+_PULSE_SECONDS = 0.01
+_PULSES_PER_REPORT = 25
+_ENDINGS_PATIENCE_SECONDS = 30
 
 
 @dataclass(frozen=True)
 class Load:
-    """Times are in seconds. Each pause lasts from a half to one and a half times `think_time`."""
+    """Times are in seconds. Each pause lasts from a half to one and a half times `think_time`.
+
+    Without `tokens` there is no model server, and a sleep stands in for the responder.
+    """
 
     conversations: int
     turns: int
@@ -34,22 +54,53 @@ class Load:
     model_latency: float
     durable: bool
     loop: str
+    responder: str | None = None
+    tokens: int | None = None
+    tokens_per_second: float | None = None
+
+    @property
+    def round_seconds(self) -> float:
+        """One answer of the model and one pause."""
+        streaming = (self.tokens - 1) / (self.tokens_per_second or math.inf) if self.tokens else 0
+        return self.think_time + self.model_latency + streaming
+
+    @property
+    def idle_timeout(self) -> float:
+        return 2 * self.think_time + 1
 
 
 @dataclass(frozen=True)
 class Measurement:
     load: Load
     turns: int
+    failed_turns: int
+    first_error: str | None
     seconds: float
     turns_per_second: float
     cpu_share: float
+    cpu_ms_per_turn: dict[str, float]
+    first_text: dict[str, float]
+    lag: dict[str, float]
     reply: dict[str, float]
+    loop_stalls: dict[str, float]
     deadline_lateness: dict[str, float]
     peak_bytes: int
 
+    @property
+    def latency_ms(self) -> float:
+        """What a user notices: the 99th percentile of first text or of lag, whichever is worse."""
+        return max(self.first_text.get("p99_ms", 0), self.lag.get("p99_ms", 0))
 
-def measure(load: Load, vault: str | None) -> Measurement:
-    return run_on(load.loop, lambda: _measure(load, vault))
+
+@dataclass(frozen=True)
+class Refusal:
+    reason: str
+    misuse: bool
+
+
+Report: TypeAlias = int | Measurement | Refusal
+REPORTS: TypeAdapter[Report] = TypeAdapter(Report)
+ORDERS = TypeAdapter(tuple[Load, str | None])
 
 
 def run_on(loop: str, main: Callable[[], Awaitable[T]]) -> T:
@@ -61,7 +112,9 @@ def run_on(loop: str, main: Callable[[], Awaitable[T]]) -> T:
 
 
 def percentiles(seconds: Sequence[float]) -> dict[str, float]:
-    """By nearest rank, in milliseconds."""
+    """By nearest rank, in milliseconds. Empty if nothing was measured."""
+    if not seconds:
+        return {}
     ordered = sorted(seconds)
     ranks = {"p50_ms": 0.5, "p90_ms": 0.9, "p99_ms": 0.99, "max_ms": 1}
     return {name: ordered[math.ceil(len(ordered) * rank) - 1] * 1e3 for name, rank in ranks.items()}
@@ -77,52 +130,155 @@ def peak_memory() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
-async def _measure(load: Load, vault: str | None) -> Measurement:
-    async def respond(turn: Turn) -> str:
+class _Users:
+    """A wait counts from when the message was due, so a loop that is behind cannot hide it."""
+
+    def __init__(self, runtime: Runtime, load: Load) -> None:
+        self._runtime, self._load, self._dice = runtime, load, random.Random(0)
+        self.first_texts, self.lags, self.replies = array("d"), array("d"), array("d")
+        self.errors: list[str] = []
+
+    async def arrive(self) -> None:
+        """Users join over one round, and so hold no task before they are needed."""
+        load, began = self._load, anyio.current_time()
+        async with open_nursery() as users:
+            for number in range(load.conversations):
+                due = began + load.round_seconds * number / load.conversations
+                if due > anyio.current_time():
+                    await anyio.sleep_until(due)
+                users.start_soon(self._converse, f"user-{number}", due)
+
+    async def _converse(self, key: str, due: float) -> None:
+        spender.set("users")
+        take_turn = self._watch if self._load.tokens else self._ask
+        for number in range(self._load.turns):
+            await anyio.sleep_until(due)
+            await take_turn(key, f"{_QUESTION}{key} {number}", due)
+            now = anyio.current_time()
+            self.replies.append(now - due)
+            due = now + self._load.think_time * self._dice.uniform(0.5, 1.5)
+
+    async def _ask(self, key: str, text: str, due: float) -> None:
+        if (await self._runtime.ask(key, text)).text != _ANSWER + text:
+            raise RuntimeError(f"{key} got a wrong reply")
+        self.first_texts.append(anyio.current_time() - due)
+
+    async def _watch(self, key: str, text: str, due: float) -> None:
+        """Read the reply through a view, as a chat window does."""
+        streamed = False
+        async with self._runtime.view(key) as view:
+            receipt = await self._runtime.tell(key, text)
+            async for event in view:
+                ours = (
+                    isinstance(event, Reply | TurnFailure)
+                    and receipt.message_id in event.message_ids
+                )
+                if isinstance(event, Delta) or (ours and isinstance(event, Reply) and not streamed):
+                    if not streamed:
+                        self.first_texts.append(anyio.current_time() - due)
+                    streamed = True
+                    if tokens := tokens_in(event.text):
+                        self.lags.append(time.monotonic() - tokens[0].written)
+                if ours:
+                    self.errors += [event.error] if isinstance(event, TurnFailure) else []
+                    return
+
+
+def _responder_for(load: Load) -> Responder:
+    async def sleep(turn: Turn) -> str:
         await anyio.sleep(load.model_latency)
         return _ANSWER + turn.text
 
+    return load_code("--responder", load.responder) or (Agent() if load.tokens else sleep)
+
+
+async def _warm_up(runtime: Runtime, load: Load) -> None:
+    """A first turn pays for imports, and shows at once a responder that cannot work."""
+    try:
+        await runtime.ask("warm-up", _QUESTION)
+    except TurnFailed as failure:
+        raise SmartHoleError(f"The first turn failed, on {load.loop}. {failure}") from None
+    await runtime.end("warm-up")
+
+
+async def _journal_thread_cpu(runtime: Runtime) -> float:
+    loop_thread = threading.current_thread()
+    return await runtime._journal.write(
+        lambda _: 0.0 if threading.current_thread() is loop_thread else time.thread_time()
+    ).wait()
+
+
+async def _measure(load: Load, vault: str | None, report: Callable[[Report], None]) -> Measurement:
     def note_endings(news: News) -> None:
         ends = [event.at for event in news.events if event.type == "ended"]
         lateness.extend((runtime._supervisor.now() - at).total_seconds() for at in ends)
 
-    waits: list[float] = []
-    lateness: list[float] = []
-    settings = Settings(vault=vault, idle_timeout=2 * load.think_time + 1)
-    async with open_runtime(settings, responder=respond) as runtime:
+    async def take_pulse() -> None:
+        spender.set("users")
+        while True:
+            due = anyio.current_time() + _PULSE_SECONDS
+            await anyio.sleep_until(due)
+            stalls.append(max(0, anyio.current_time() - due))
+            if len(stalls) % _PULSES_PER_REPORT == 0:
+                report(len(users.replies))
+
+    stalls, lateness = array("d"), array("d")
+    model = "openai:paced" if load.tokens else "offline"
+    settings = Settings(vault=vault, idle_timeout=load.idle_timeout, model=model)
+    responder = counted_as_responder(_responder_for(load))
+    async with open_runtime(settings, responder=responder) as runtime:
+        if load.tokens:
+            await _warm_up(runtime, load)
         runtime._journal.listeners.append(note_endings)
-        cpu, began, dice = time.process_time(), anyio.current_time(), random.Random(0)
-        async with open_nursery() as users:
-            for number in range(load.conversations):
-                # Users join over one round, and so hold no task before they are needed.
-                due = began + (load.think_time + load.model_latency) * number / load.conversations
-                if due > anyio.current_time():
-                    await anyio.sleep_until(due)
-                users.start_soon(_converse, runtime, f"user-{number}", due, load, dice, waits)
-        cpu, seconds = time.process_time() - cpu, anyio.current_time() - began
-        while runtime.statistics().open_conversations:  # noqa: ASYNC110
-            await anyio.sleep(0.05)
+        users, journal_cpu = _Users(runtime, load), await _journal_thread_cpu(runtime)
+        cpu, own_cpu, began = time.process_time(), time.thread_time(), anyio.current_time()
+        with sampling_cpu() as split:
+            async with open_nursery() as pulse:
+                pulse.start_soon(take_pulse)
+                await users.arrive()
+                pulse.cancel_scope.cancel()
+        cpu, own_cpu = time.process_time() - cpu, time.thread_time() - own_cpu
+        seconds = anyio.current_time() - began
+        journal_cpu = await _journal_thread_cpu(runtime) - journal_cpu
+        if split:  # No reflection runs here, so all other threads are the responder's.
+            split["runtime"] += journal_cpu
+            split["responder"] += max(0, cpu - own_cpu - journal_cpu)
+        # A responder may keep its conversations open for longer.
+        with anyio.move_on_after(load.idle_timeout + _ENDINGS_PATIENCE_SECONDS):
+            while runtime.statistics().open_conversations:  # noqa: ASYNC110
+                await anyio.sleep(0.05)
+    turns = len(users.replies)
     return Measurement(
         load,
-        turns=len(waits),
+        turns=turns,
+        failed_turns=len(users.errors),
+        first_error=next(iter(users.errors), None),
         seconds=seconds,
-        turns_per_second=len(waits) / seconds,
+        turns_per_second=turns / seconds,
         cpu_share=cpu / seconds,
-        reply=percentiles(waits),
+        cpu_ms_per_turn={name: spent * 1e3 / turns for name, spent in split.items()},
+        first_text=percentiles(users.first_texts),
+        lag=percentiles(users.lags),
+        reply=percentiles(users.replies),
+        loop_stalls=percentiles(stalls),
         deadline_lateness=percentiles(lateness),
         peak_bytes=peak_memory(),
     )
 
 
-async def _converse(
-    runtime: Runtime, key: str, due: float, load: Load, dice: random.Random, waits: list[float]
-) -> None:
-    """A wait counts from when the message was due, so a loop that is behind cannot hide it."""
-    for number in range(load.turns):
-        await anyio.sleep_until(due)
-        text = f"{_QUESTION}{key} {number}"
-        if (await runtime.ask(key, text)).text != _ANSWER + text:
-            raise RuntimeError(f"{key} got a wrong reply")
-        now = anyio.current_time()
-        waits.append(now - due)
-        due = now + load.think_time * dice.uniform(0.5, 1.5)
+def main() -> None:
+    def report(line: Report) -> None:
+        reports.write(REPORTS.dump_json(line) + b"\n")
+
+    load, vault = ORDERS.validate_json(sys.argv[1])
+    logging.getLogger("smarthole_actors.conversation").disabled = True  # Failures are counted.
+    with os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0) as reports:
+        os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What the responder prints is no report.
+        try:
+            report(run_on(load.loop, lambda: _measure(load, vault, report)))
+        except SmartHoleError as error:
+            report(Refusal(str(error), misuse=isinstance(error, InvalidSettings)))
+
+
+if __name__ == "__main__":
+    main()

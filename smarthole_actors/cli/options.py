@@ -4,13 +4,15 @@ Flags win over `SMARTHOLE_*` variables, which win over the vault's `settings.tom
 """
 
 import os
+import pkgutil
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from smarthole_actors.cli.display import complain
-from smarthole_actors.errors import InvalidSettings
+from smarthole_actors.errors import InvalidSettings, describe
 from smarthole_actors.settings import Settings
 from smarthole_actors.settings_file import (
     Given,
@@ -81,6 +83,24 @@ def leave_to_workers(flags: dict[str, object]) -> None:
                 f"With --cluster, {source} is the workers' to set: pass it there."
             )
         complain(f"{source} has no effect with --cluster: the workers' settings count.", "yellow")
+
+
+def load_code(flag: str, name: str | None) -> Any:
+    """The host's `module:name`. The working folder is searched first."""
+    if name is None:
+        return None
+    module, _, attribute = name.strip().partition(":")
+    if not (module and attribute) or "/" in module or module.endswith(".py"):
+        raise InvalidSettings(f"{flag} takes module:name, such as bot:respond, not {name!r}.")
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+    try:
+        found = pkgutil.resolve_name(name.strip())
+    except Exception as error:
+        raise InvalidSettings(f"{flag} {name} cannot be loaded. {describe(error)}") from error
+    if not callable(found) or (isinstance(found, type) and flag != "--model-factory"):
+        raise InvalidSettings(f"{flag} {name} must be a function, or an object to call as one.")
+    return found
 
 
 def required_vault(settings: Settings) -> Path:

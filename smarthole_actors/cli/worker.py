@@ -2,12 +2,9 @@
 
 import ipaddress
 import logging
-import pkgutil
 import socket
-import sys
 from importlib.util import find_spec
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import anyio
 import typer
@@ -21,10 +18,11 @@ from smarthole_actors.cli.options import (
     ModelOption,
     RetrospectionOption,
     VaultOption,
+    load_code,
     load_settings,
 )
 from smarthole_actors.cli.serve import listen
-from smarthole_actors.errors import InvalidSettings, describe
+from smarthole_actors.errors import InvalidSettings
 from smarthole_actors.runtime import Blueprint
 
 _CODE = "MODULE:NAME"
@@ -94,13 +92,12 @@ async def worker(
         raise InvalidSettings(
             "A worker needs --responder module:function, or a --model for the built-in agent."
         )
-    sys.path.insert(0, str(Path.cwd()))
     blueprint = Blueprint(
         settings,
-        _load("--responder", responder) or assistant(settings),
-        _load("--model-factory", model_factory),
-        tuple(_load("--reflection", each) for each in reflection or ()),
-        _load("--deliver", deliver),
+        load_code("--responder", responder) or assistant(settings),
+        load_code("--model-factory", model_factory),
+        tuple(load_code("--reflection", each) for each in reflection or ()),
+        load_code("--deliver", deliver),
     )
     with listen(host, port, shared=share_port) as listener:
         url = advertise or _url_of(listener)
@@ -113,21 +110,6 @@ async def worker(
                 say(f"Working at {url}" + (", and registered." if register else "."), "bold")
                 await anyio.sleep_forever()
     return ExitStatus.TERMINATED
-
-
-def _load(flag: str, name: str | None) -> Any:
-    if name is None:
-        return None
-    module, _, attribute = name.strip().partition(":")
-    if not (module and attribute) or "/" in module or module.endswith(".py"):
-        raise InvalidSettings(f"{flag} takes module:name, such as bot:respond, not {name!r}.")
-    try:
-        found = pkgutil.resolve_name(name.strip())
-    except Exception as error:
-        raise InvalidSettings(f"{flag} {name} cannot be loaded. {describe(error)}") from error
-    if not callable(found) or (isinstance(found, type) and flag != "--model-factory"):
-        raise InvalidSettings(f"{flag} {name} must be a function, or an object to call as one.")
-    return found
 
 
 def _check_address(host: str, *, is_signed: bool, registers_it: bool) -> None:
