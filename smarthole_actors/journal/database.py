@@ -12,7 +12,13 @@ from smarthole_actors.errors import StateLocked, StorageError
 from smarthole_actors.journal import schema
 from smarthole_actors.journal.store import Retention, Store, damage_error, storage_error
 from smarthole_actors.settings import Settings
-from smarthole_actors.vault.files import STATE_FOLDER, Files, Folder, make_private_folder
+from smarthole_actors.vault.files import (
+    STATE_FOLDER,
+    Files,
+    Folder,
+    make_private_folder,
+    without_authority,
+)
 
 FILE_NAME = "journal.sqlite3"
 
@@ -161,7 +167,7 @@ def _check(path: Path, *, verify: bool) -> int:
     if not path.stat().st_size:
         raise damage_error(path, "the file is empty")
     # Read-only, because closing any other connection would fold the log into the file.
-    address = f"{path.resolve().as_uri()}?mode=ro"
+    address = f"{without_authority(path.resolve().as_uri())}?mode=ro"
     with closing(sqlite3.connect(address, uri=True, timeout=_BUSY_SECONDS)) as probe:
         if probe.execute("PRAGMA application_id").fetchone()[0] != schema.APPLICATION_ID:
             raise damage_error(path, "it is some other program's database")

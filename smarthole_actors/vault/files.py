@@ -7,23 +7,29 @@ import shutil
 import stat
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from filelock import FileLock, Timeout
 
+from smarthole_actors.backoff import Backoff
 from smarthole_actors.errors import InvalidInput, StorageError
 from smarthole_actors.text import decode
+
+T = TypeVar("T")
 
 OWN_FOLDER = ".smarthole"
 STATE_FOLDER = f"{OWN_FOLDER}/state"
 VERSIONS_FOLDER = f"{OWN_FOLDER}/versions"
 REWRITE_ATTEMPTS = 5
 LOCK_TIMEOUT = 30.0
+RENAME_ATTEMPTS = 10
 
+_RENAME_BACKOFF = Backoff(first=0.01, longest=0.5)
 _READ_ONLY = "Make it and its folder writable for this user, or choose another vault."
 _NOT_A_FOLDER = "A file is where a folder should be. Move it, or choose another vault."
 _ADVICE: dict[int | None, str] = {
@@ -97,6 +103,23 @@ def make_private_folder(path: Path, mode: int = 0o777) -> None:
         if b"*" not in patterns.splitlines():
             with ignore.open("ab") as file:
                 file.write(b"\n*\n" if patterns else b"*\n")
+
+
+def once_closed(rename: Callable[[], T]) -> T:
+    """Try for about 2 s. Windows denies a rename while a scanner or sync client has a file open."""
+    for failures in range(1, RENAME_ATTEMPTS):
+        try:
+            return rename()
+        except PermissionError as error:
+            if error.errno != errno.EACCES:
+                raise
+            time.sleep(_RENAME_BACKOFF.pause_after(failures))
+    return rename()
+
+
+def without_authority(file_uri: str) -> str:
+    """A network path's server belongs in the URI's path, since SQLite refuses an authority."""
+    return file_uri if file_uri.startswith("file:///") else file_uri.replace("//", "////", 1)
 
 
 class Folder:
@@ -263,18 +286,23 @@ def _replace_atomically(
     target: Path, content: bytes, expected: bytes | None, temporary: Path
 ) -> bool:
     """Put `content` in the place of `target`, unless that no longer holds `expected`."""
+
+    def replace_if_unchanged() -> bool:
+        if unchanged := _still_holds(target, expected):
+            temporary.replace(target)
+        return unchanged
+
     exists = target.exists()
     if exists:
         _refuse_if_read_only(target)
     try:
         _write_new(temporary, content, like=target if exists else None)
-        if not _still_holds(target, expected):
-            return False
-        temporary.replace(target)
+        replaced = once_closed(replace_if_unchanged)
     finally:
         _discard(temporary)
-    _sync_folder(target.parent)
-    return True
+    if replaced:
+        _sync_folder(target.parent)
+    return replaced
 
 
 def _refuse_if_read_only(path: Path) -> None:

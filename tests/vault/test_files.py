@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+import sqlite3
 import stat
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from smarthole_actors.vault.files import (
     MemoryFiles,
     make_private_folder,
     rewrite,
+    without_authority,
 )
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX modes and links")
@@ -231,3 +233,27 @@ def test_a_private_folder_keeps_the_patterns_it_had(tmp_path):
     make_private_folder(tmp_path)
     make_private_folder(tmp_path)
     assert (tmp_path / ".gitignore").read_bytes() == b"*.log\n*\n"
+
+
+@pytest.mark.parametrize("saved_meanwhile", [b"old", b"typed"])
+def test_a_write_waits_for_an_open_file_and_keeps_its_save(tmp_path, monkeypatch, saved_meanwhile):
+    real, denials = os.replace, [PermissionError(errno.EACCES, "Access is denied")]
+
+    def replace(source, target):
+        if denials:
+            target.write_bytes(saved_meanwhile)
+            raise denials.pop()
+        real(source, target)
+
+    (tmp_path / "a.md").write_bytes(b"old")
+    monkeypatch.setattr(Path, "replace", replace)
+    assert rewrite(Folder(tmp_path), "a.md", lambda old: old + b"!") == saved_meanwhile + b"!"
+
+
+def test_sqlite_opens_a_network_path(tmp_path):
+    # Windows spells a share so, with its server where the first folder stands here.
+    uri = (tmp_path / "a b.sqlite3").as_uri().replace("///", "//")
+    with pytest.raises(sqlite3.OperationalError, match="authority"):
+        sqlite3.connect(uri, uri=True)
+    sqlite3.connect(without_authority(uri), uri=True).close()
+    assert (tmp_path / "a b.sqlite3").exists()

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
@@ -177,7 +177,7 @@ class Fence:
         return self._with_targets(places)
 
     @cached_property
-    def _hidden(self) -> set[tuple[int, int] | None]:
+    def _hidden(self) -> set[Hashable]:
         """By inode, since a link may lead from a hidden name to a file among the notes."""
         own = self.vault / OWN_FOLDER
         places = [
@@ -220,7 +220,8 @@ def _spelling_among(names: list[str], name: str) -> str:
 
 def _is_marked(folder: Path) -> bool:
     """By exact names, so that a note called Memory.md does not freeze its folder."""
-    return folder.is_dir() and not set(_MARKER_FILES).isdisjoint(_names_in(folder))
+    is_folder = os.path.isdir(folder)  # noqa: PTH112 - `is_dir` fails on a name that is too long
+    return is_folder and not set(_MARKER_FILES).isdisjoint(_names_in(folder))
 
 
 def _is_within(path: Path, places: Iterable[Path]) -> bool:
@@ -238,9 +239,10 @@ def _names_in(folder: Path) -> list[str]:
     return []
 
 
-def _identity(path: str | Path) -> tuple[int, int] | None:
+def _identity(path: str | Path) -> Hashable:
+    """The same for all names of one file. Some of Windows' disks give every file the inode 0."""
     try:
         status = os.stat(path)  # noqa: PTH116
     except OSError:
         return None
-    return status.st_dev, status.st_ino
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path).casefold()

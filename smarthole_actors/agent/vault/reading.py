@@ -4,16 +4,19 @@ import stat
 from pathlib import Path
 
 from smarthole_actors.agent.vault.fence import Fence
+from smarthole_actors.agent.vault.names import note_path
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.text import counted, decode
 
 SIZE_LIMIT = 16 * 1024 * 1024
 LINE_LIMIT = 2_000
 CHARACTER_LIMIT = 100_000
+CUT_NOTICE = "[Cut here"
+NO_FILE = "There is no file"
 
 
 def read(fence: Fence, path: str, start: int | None, end: int | None) -> str:
-    file = fence.to_read(path)
+    file = fence.to_read(note_path(fence, path))
     name = fence.name(file)
     check_note(file, name)
     text = note_text(file.read_bytes(), name)
@@ -33,7 +36,7 @@ def read(fence: Fence, path: str, start: int | None, end: int | None) -> str:
     for number, line in enumerate(lines, start):
         numbered = f"{number}: " + line.rstrip("\r")
         if len(shown) == LINE_LIMIT or (shown and len(numbered) > room):
-            shown.append(f"[Cut here, of {total:,} lines. Go on with start_line={number}.]")
+            shown.append(f"{CUT_NOTICE}, of {total:,} lines. Go on with start_line={number}.]")
             break
         shown.append(numbered[:room])
         if len(numbered) > room:
@@ -47,7 +50,7 @@ def check_note(path: Path, name: str) -> None:
     try:
         status = path.stat()
     except (FileNotFoundError, NotADirectoryError):
-        raise InvalidInput(f"There is no file {name}. Find it with list_files.") from None
+        raise InvalidInput(f"{NO_FILE} {name}. Find it with list_files.") from None
     if not stat.S_ISREG(status.st_mode):
         raise InvalidInput(f"{name} is not a file. To look into a folder, use list_files.")
     check_size(status.st_size, name)
@@ -63,6 +66,15 @@ def note_text(content: bytes, name: str) -> str:
     if "\0" in text:
         raise InvalidInput(f"{name} is not a text file.")
     return text
+
+
+def text_if_note(path: Path) -> str:
+    """Empty for a file that is no note, or cannot be read."""
+    try:
+        check_note(path, "")
+        return note_text(path.read_bytes(), "")
+    except (InvalidInput, OSError):
+        return ""
 
 
 def line_count(text: str) -> int:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import regex
 
 from smarthole_actors.agent.vault.fence import Fence
-from smarthole_actors.agent.vault.reading import check_note, note_text
+from smarthole_actors.agent.vault.reading import text_if_note
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.text import counted, well_formed
 
@@ -27,7 +27,11 @@ _QUICK_MATCH_SECONDS = 0.002
 _MAX_UNROLLED_SIZE = 100_000
 
 _GLOB_TOKEN = re.compile(r"\*{2,}/|\*+|.", re.DOTALL)
+_ANY_WITH_ENDING = re.compile(r"\*\*(?:/\*)?(?P<ending>[^*?/]*)")
 _PATTERN_TOKEN = re.compile(r"(?P<group>\))?(?:(?P<plus>\+)|\{(?P<least>\d+))|.", re.DOTALL)
+# Without these, what matches in a line also matches in its note: lookarounds, flags and verbs,
+# anchors of the whole text, and repeats that give nothing back.
+_LOOKS_PAST_A_MATCH = re.compile(r"\(\?(?!i\)|:)|\(\*|\\[AZzGRX]|[*+?}]\+")
 _VERBOSE_FLAG = re.compile(r"\(\?\w*x[\w-]*[:)]")
 
 
@@ -48,10 +52,14 @@ class Glob:
     def __init__(self, pattern: str) -> None:
         pattern = pattern.strip().replace("\\", "/").removeprefix("./").strip("/")
         self._tokens = _GLOB_TOKEN.findall(_plain(pattern))
+        usual = _ANY_WITH_ENDING.fullmatch(_plain(pattern))
+        self._only_ending = usual["ending"] if usual else None
         self.depth = math.inf if "**" in pattern else pattern.count("/") + 1
 
     def matches(self, path: str) -> bool:
         path = _plain(path)
+        if self._only_ending is not None:
+            return path.endswith(self._only_ending)
         reached = {0}
         for token in self._tokens:
             reached = _advance(reached, token, path)
@@ -64,7 +72,7 @@ def listing(fence: Fence, pattern: str, path: str, most: int) -> str:
     folder = fence.to_read(path)
     if folder != fence.root and not folder.is_dir():
         raise InvalidInput(f"There is no folder {path}.")
-    found, notices = _find(fence, folder, Glob(pattern))
+    found, notices = find(fence, folder, Glob(pattern))
     most = min(most, LIST_LIMIT)
     if len(found) > most:
         notices.append(f"[The newest {most:,} of {len(found):,}.]")
@@ -76,15 +84,21 @@ def listing(fence: Fence, pattern: str, path: str, most: int) -> str:
 
 
 def search(fence: Fence, pattern: str, file_pattern: str, context: int, most: int) -> str:
-    found, notices = _find(fence, fence.root, Glob(file_pattern))
+    found, notices = find(fence, fence.root, Glob(file_pattern))
     files = [each for each in found if not each.is_folder]
     if not files:
         return "\n".join([f"No file matches {file_pattern}. Use **/ for subfolders.", *notices])
     compiled, deadline = _compiled(pattern), time.monotonic() + SEARCH_SECONDS
+    for_notes = None if _LOOKS_PAST_A_MATCH.search(pattern) else _compiled(pattern, regex.MULTILINE)
     blocks: list[str] = []
     try:
         for file in files:
-            lines = _lines(file)
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            text = well_formed(text_if_note(Path(file.path))).replace("\r\n", "\n")
+            if not text or not _may_match(for_notes, text):
+                continue
+            lines = text.removesuffix("\n").split("\n")
             if not (hits := _hits(compiled, lines, deadline)):
                 continue
             if len(blocks) == most:
@@ -99,7 +113,7 @@ def search(fence: Fence, pattern: str, file_pattern: str, context: int, most: in
     return "\n\n".join([*(blocks or [f"No match in {counted(len(files), 'file')}."]), *notices])
 
 
-def _find(fence: Fence, folder: Path, glob: Glob) -> tuple[list[Found], list[str]]:
+def find(fence: Fence, folder: Path, glob: Glob) -> tuple[list[Found], list[str]]:
     """What matches below a folder, newest first, and notices of what was left out."""
     base = "" if folder == fence.root else f"{fence.name(folder)}/"
     deadline = time.monotonic() + WALK_SECONDS
@@ -152,10 +166,10 @@ def _plain(text: str) -> str:
     return unicodedata.normalize("NFC", text).lower()
 
 
-def _compiled(pattern: str) -> regex.Pattern[str]:
+def _compiled(pattern: str, flags: int = 0) -> regex.Pattern[str]:
     try:
         _check_unrolled_size(pattern)
-        return regex.compile(pattern, cache_pattern=False)
+        return regex.compile(pattern, flags, cache_pattern=False)
     except (regex.error, OverflowError, RecursionError, ValueError, KeyError) as error:
         raise InvalidInput(
             f"The pattern is not a regular expression that can be searched for: {error}."
@@ -177,15 +191,14 @@ def _check_unrolled_size(pattern: str) -> None:
             raise ValueError("it repeats too much")
 
 
-def _lines(file: Found) -> list[str]:
-    """None of a file that is not a note."""
-    path = Path(file.path)
+def _may_match(pattern: regex.Pattern[str] | None, text: str) -> bool:
+    """One search of a whole note costs far less than one for each line."""
     try:
-        check_note(path, file.name)
-        text = well_formed(note_text(path.read_bytes(), file.name))
-    except (InvalidInput, OSError):
-        return []
-    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
+        return not pattern or bool(
+            pattern.search(text, concurrent=False, timeout=_QUICK_MATCH_SECONDS)
+        )
+    except TimeoutError:
+        return True
 
 
 def _hits(pattern: regex.Pattern[str], lines: list[str], deadline: float) -> dict[int, int]:

@@ -3,27 +3,23 @@
 from collections.abc import Callable
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import AfterValidator, Field
 
 from smarthole_actors.agent.recall import get_conversation
 from smarthole_actors.agent.tools import ToolFunction
+from smarthole_actors.agent.vault.edits import EditArguments, Lines
 from smarthole_actors.agent.vault.fence import Fence, Root, root_of
 from smarthole_actors.agent.vault.reading import read
 from smarthole_actors.agent.vault.searching import listing, search
-from smarthole_actors.agent.vault.writing import Delete, Edit, Editor, Insert, Replace
+from smarthole_actors.agent.vault.writing import Editor
 from smarthole_actors.conversation.turn import Turn
-from smarthole_actors.errors import InvalidInput, StorageError
+from smarthole_actors.errors import StorageError
 from smarthole_actors.text import well_formed
 from smarthole_actors.vault.files import Folder
 
 Positive = Annotated[int, Field(ge=1)]
 Pattern = Annotated[str, Field(min_length=1, max_length=1_000)]
 Text = Annotated[str, AfterValidator(well_formed)]
-
-
-class Lines(BaseModel):
-    start: int
-    end: int
 
 
 def vault_tools(root: Root) -> list[ToolFunction]:
@@ -80,27 +76,20 @@ class _Tools:
     ) -> str:
         """Change part of a note, in one of these ways: replace the first old_text by new_text;
         insert content after a line (0 is the top) or before one; or delete lines."""
-        ways = (old_text, insert_after_line, insert_before_line, delete_lines)
-        edit: Edit
-        if sum(way is not None for way in ways) != 1:
-            raise InvalidInput(
-                "Give exactly one of old_text, insert_after_line, insert_before_line and "
-                "delete_lines."
-            )
-        if old_text is not None and new_text is not None and not content:
-            edit = Replace(old_text, new_text, bool(replace_all))
-        elif insert_after_line is not None and content is not None and not new_text:
-            edit = Insert(insert_after_line, content)
-        elif insert_before_line is not None and content is not None and not new_text:
-            edit = Insert(insert_before_line - 1, content)
-        elif delete_lines is not None and not (content or new_text):
-            edit = Delete(delete_lines.start, delete_lines.end)
-        else:
-            raise InvalidInput("old_text goes with new_text, and an insertion with content.")
+        edit = EditArguments(
+            old_text=old_text,
+            new_text=new_text,
+            replace_all=replace_all,
+            insert_after_line=insert_after_line,
+            insert_before_line=insert_before_line,
+            content=content,
+            delete_lines=delete_lines,
+        ).edit()
         return await self._change(turn, lambda editor: editor.edit(path, edit))
 
     async def move_file(self, turn: Turn, source: str, destination: str) -> str:
-        """Move or rename a note or a folder. The destination is its whole new path."""
+        """Move or rename a note or a folder, and update the links to it. The destination is its
+        whole new path."""
         return await self._change(turn, lambda editor: editor.move(source, destination))
 
     async def list_files(
@@ -129,7 +118,8 @@ class _Tools:
 
     async def _change(self, turn: Turn, work: Callable[[Editor], str]) -> str:
         now = turn.now()
-        edit = self._fenced(turn, lambda fence, vault: work(Editor(fence, vault, now)))
+        calls = [*(call for each in turn.history for call in each.tool_calls), *turn.tool_calls]
+        edit = self._fenced(turn, lambda fence, vault: work(Editor(fence, vault, now, calls)))
         return await turn.change_vault(edit)
 
     def _fenced(self, turn: Turn, work: Callable[[Fence, Folder], str]) -> Callable[[Folder], str]:

@@ -1,129 +1,130 @@
 """Changes notes, inside the vault writer. What a change replaces is kept first."""
 
+import functools
 import os
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
-from smarthole_actors.agent.vault.fence import Fence
+from smarthole_actors.agent.vault.edits import Edit, with_line_ends_of
+from smarthole_actors.agent.vault.fence import Fence, folded
+from smarthole_actors.agent.vault.links import Relinker
+from smarthole_actors.agent.vault.names import check_new_names, destination_for, note_path
 from smarthole_actors.agent.vault.reading import (
     check_note,
     check_size,
-    line_count,
     note_text,
-    split_after,
+    text_if_note,
 )
-from smarthole_actors.errors import InvalidInput
-from smarthole_actors.text import counted, encode, line_end
-from smarthole_actors.vault.files import Files, keep_version, rewrite
+from smarthole_actors.agent.vault.searching import Glob, find
+from smarthole_actors.agent.vault.seen import Seen
+from smarthole_actors.agent.vault.structure import check_edited, check_written, is_markdown
+from smarthole_actors.errors import InvalidInput, StorageError
+from smarthole_actors.records import ToolCall
+from smarthole_actors.text import counted, encode
+from smarthole_actors.vault.files import Files, keep_version, once_closed, rewrite
 
 # Finder and git leave these in ordinary folders, and they must not pin them down.
 _CLUTTER = (".DS_Store", ".gitkeep")
-_LINE_END = re.compile(r"\r?\n")
-
-
-@dataclass(frozen=True)
-class Replace:
-    old: str
-    new: str
-    everywhere: bool
-
-    def apply(self, text: str) -> tuple[str, str]:
-        """The new text, and what was done."""
-        if not self.old:
-            raise InvalidInput("old_text is empty. To add lines, use insert_after_line.")
-        # The model sees no line ends, so it cannot know which kind the file has.
-        spellings = (_with_line_ends_of(text, self.old), self.old, self.old.replace("\n", "\r\n"))
-        old = next((each for each in spellings if each in text), None)
-        if old is None:
-            raise InvalidInput("old_text is not in the file. Copy it without the line numbers.")
-        found = text.count(old)
-        count = found if self.everywhere else 1
-        check_size(len(text) + count * (len(self.new) - len(old)), "The result")
-        changed = text.replace(old, _with_line_ends_of(text, self.new), count)
-        return changed, f"Replaced {count} of {counted(found, 'occurrence')}"
-
-
-@dataclass(frozen=True)
-class Insert:
-    after_line: int
-    content: str
-
-    def apply(self, text: str) -> tuple[str, str]:
-        if not 0 <= self.after_line <= line_count(text):
-            raise _out_of_range(text)
-        head, tail = split_after(text, self.after_line)
-        end = line_end(text)
-        added = _with_line_ends_of(text, self.content).removesuffix(end)
-        at_open_end = head and not head.endswith("\n")
-        changed = head + end + added if at_open_end else head + added + end + tail
-        return changed, f"Inserted {counted(added.count(end) + 1, 'line')}"
-
-
-@dataclass(frozen=True)
-class Delete:
-    start: int
-    end: int
-
-    def apply(self, text: str) -> tuple[str, str]:
-        if not 1 <= self.start <= self.end <= line_count(text):
-            raise _out_of_range(text)
-        head, tail = split_after(text, self.start - 1)[0], split_after(text, self.end)[1]
-        return head + tail, f"Deleted {counted(self.end - self.start + 1, 'line')}"
-
-
-Edit = Replace | Insert | Delete
+_MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
 class Editor:
+    """`calls` are the conversation's tool calls so far."""
+
     fence: Fence
     files: Files
     now: datetime
+    calls: Sequence[ToolCall]
 
     def write(self, path: str, content: str) -> str:
-        file = self.fence.to_change(path)
+        file = self.fence.to_change(note_path(self.fence, path))
+        name = self.fence.name(file)
         _check_names_a_file(path)
+        check_new_names(self.fence, file)
         existed = file.exists()
         if existed:
             check_note(file, path)
-        size = self._change(file, lambda old: _with_line_ends_of(old, content) if old else content)
+
+        def change(old: str) -> str:
+            Seen.in_calls(self.calls, name).check_write(name, old, content)
+            if is_markdown(name):
+                check_written(old, content)
+            return with_line_ends_of(old, content) if old else content
+
+        size = self._change(file, change)
         done = "Replaced" if existed else "Created"
-        return f"{done} {self.fence.name(file)} ({counted(size, 'byte')})."
+        return f"{done} {name} ({counted(size, 'byte')})."
 
     def edit(self, path: str, edit: Edit) -> str:
-        file = self.fence.to_change(path)
-        done = ""
+        file = self.fence.to_change(note_path(self.fence, path))
+        name, done = self.fence.name(file), ""
 
         def change(old: str) -> str:
             nonlocal done
+            Seen.in_calls(self.calls, name).check_edit(name, old, edit)
             new, done = edit.apply(old)
+            if is_markdown(name):
+                check_edited(old, new)
             return new
 
         check_note(file, path)
         self._change(file, change)
-        return f"{done} in {self.fence.name(file)}."
+        return f"{done} in {name}."
 
     def move(self, source: str, destination: str) -> str:
         fence = self.fence
-        old = fence.to_change(source)
+        old = fence.to_change(note_path(fence, source))
         if not os.path.lexists(old):
             raise InvalidInput(f"There is no file or folder {source}. Find it with list_files.")
-        new = fence.to_change(destination, renamed_from=old)
+        new = fence.to_change(destination_for(fence, old, destination), renamed_from=old)
         if not old.is_dir():
             _check_names_a_file(destination)
-        if new == old:
+        if str(new) == str(old):  # On Windows, paths that differ in letter case are equal.
             return f"{fence.name(old)} is already there."
         if os.path.lexists(new) and not _differ_in_case_alone(old, new):
             raise InvalidInput(f"{destination} exists. Give the whole new path, and a free one.")
         if new.resolve().is_relative_to(old.resolve()) and not _differ_in_case_alone(old, new):
             raise InvalidInput(f"{source} cannot be moved into itself.")
         self._check_contents(old, new)
+        check_new_names(fence, new, kept=old.name)
+        found, notices = find(fence, fence.root, Glob("**"))
+        if notices:
+            raise InvalidInput(f"There are too many files to find the links to {source} in time.")
+        paths = [fence.in_vault(Path(each.path)) for each in found if not each.is_folder]
         new.parent.mkdir(parents=True, exist_ok=True)
-        old.rename(new)
-        return f"Moved {fence.name(old)} to {fence.name(new)}. Links to it were not changed."
+        once_closed(lambda: old.rename(new))
+        relinked = self._relink(sorted(paths), fence.in_vault(old), fence.in_vault(new))
+        return f"Moved {fence.name(old)} to {fence.name(new)}.{relinked}"
+
+    def _relink(self, paths: list[str], old: str, new: str) -> str:
+        """Mend the links in every note within reach, and say how that went."""
+        moves = {
+            path: new + path.removeprefix(old) for path in paths if f"{path}/".startswith(f"{old}/")
+        }
+        relinker = Relinker(paths, moves)
+        updated, left = 0, []
+        for path in paths:
+            file = self.fence.vault / moves.get(path, path)
+            if not path.lower().endswith((".md", ".canvas")) or file.is_symlink():
+                continue
+            relink = functools.partial(relinker.relinked, note=path)
+            if (text := text_if_note(file)) == relink(text):
+                continue
+            try:
+                self._change(self.fence.to_change(self.fence.name(file)), relink)
+                updated += 1
+            except (InvalidInput, StorageError):
+                left.append(self.fence.name(file))
+        said = f" Updated the links in {counted(updated, 'note')}." if updated else ""
+        if left:
+            named = ", ".join(left[:_MOST_NAMED])
+            said += (
+                f" {counted(len(left), 'note')} could not be changed, and kept old links: {named}."
+            )
+        return said
 
     def _check_contents(self, old: Path, new: Path) -> None:
         """A folder moves only if each thing in it could."""
@@ -167,12 +168,9 @@ def _check_names_a_file(path: str) -> None:
 
 def _differ_in_case_alone(old: Path, new: Path) -> bool:
     """True only on a disk that ignores letter case, where `new` seems to exist already."""
-    return new.exists() and new.samefile(old) and new not in new.parent.iterdir()
-
-
-def _with_line_ends_of(model: str, text: str) -> str:
-    return _LINE_END.sub(line_end(model), text)
-
-
-def _out_of_range(text: str) -> InvalidInput:
-    return InvalidInput(f"That is out of range: the file has {counted(line_count(text), 'line')}.")
+    is_alike = list(map(folded, old.parts)) == list(map(folded, new.parts))
+    return (
+        is_alike
+        and os.path.lexists(new)
+        and new.name not in [each.name for each in new.parent.iterdir()]
+    )

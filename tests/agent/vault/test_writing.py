@@ -134,7 +134,8 @@ def test_a_name_as_a_mac_stores_it_is_the_name_that_the_model_types(vault):
 def test_names_that_differ_behind_two_colons_are_different_notes(vault):
     vault.put("std::map.md", "map")
     assert "no file" in vault.refusal("read_file", path="std::vector.md")
-    assert "Created" in vault.use("write_file", path="std::vector.md", content="vector")
+    assert "Use std - vector.md" in vault.refusal("write_file", path="std::vector.md", content="x")
+    assert "Replaced" in vault.use("write_file", path="std::map.md", content="x")
 
 
 @pytest.mark.parametrize(
