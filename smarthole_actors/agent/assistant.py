@@ -1,6 +1,10 @@
 """The agent behind the commands. It serves one owner, so it gets the whole vault."""
 
+from collections.abc import Sequence
+
 from smarthole_actors.agent import Agent, vault_tools
+from smarthole_actors.agent.mcp import named_apart
+from smarthole_actors.agent.tools import ToolWithSchema
 from smarthole_actors.conversation.turn import Turn
 from smarthole_actors.settings import Settings
 
@@ -21,7 +25,10 @@ class _VaultKeeper(Agent):
         return await super().__call__(turn)
 
 
-def assistant(settings: Settings) -> Agent:
+def assistant(settings: Settings, served: Sequence[ToolWithSchema] = ()) -> Agent:
+    """`served` are the tools of the owner's MCP servers."""
     if settings.vault is None:
-        return Agent()
-    return _VaultKeeper(system_prompt=_SYSTEM_PROMPT, tools=vault_tools("."))
+        return Agent(tools=named_apart(served, ()))
+    own = vault_tools(".")
+    tools = named_apart(served, (tool.__name__ for tool in own))
+    return _VaultKeeper(system_prompt=_SYSTEM_PROMPT, tools=[*own, *tools])

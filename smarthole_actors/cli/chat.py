@@ -12,7 +12,9 @@ import typer
 from anyio.abc import TaskStatus
 
 from smarthole_actors.actors.supervisor import open_nursery
+from smarthole_actors.agent import Agent
 from smarthole_actors.agent.assistant import assistant
+from smarthole_actors.agent.mcp import open_mcp_tools
 from smarthole_actors.cli.command import (
     ExitStatus,
     command,
@@ -32,6 +34,7 @@ from smarthole_actors.cli.options import (
     BaseUrlOption,
     ClusterOption,
     IdleTimeoutOption,
+    McpOption,
     ModelOption,
     RetrospectionOption,
     VaultOption,
@@ -70,6 +73,7 @@ async def chat(
     base_url: BaseUrlOption = None,
     retrospection: RetrospectionOption = None,
     idle_timeout: IdleTimeoutOption = None,
+    mcp: McpOption = None,
     cluster: ClusterOption = None,
     key: Annotated[
         str | None, typer.Option(metavar="NAME", help="With --cluster, the chat to join.")
@@ -83,21 +87,23 @@ async def chat(
         "idle_timeout": idle_timeout,
     }
     if cluster is not None:
-        leave_to_workers(flags)
+        leave_to_workers(flags, mcp)
         return await _chat_with_cluster(cluster, _KEY if key is None else key)
     if key is not None:
         raise InvalidInput("--key needs --cluster.")
-    return await _chat_here(load_settings(None, **flags))
+    settings = load_settings(None, **flags)
+    async with open_mcp_tools(mcp or ()) as tools:
+        return await _chat_here(settings, assistant(settings, tools))
 
 
-async def _chat_here(settings: Settings) -> ExitStatus:
+async def _chat_here(settings: Settings, agent: Agent) -> ExitStatus:
     if settings.model == "offline":
         raise InvalidSettings(
             "chat needs a model. Pass --model anthropic:NAME, or --model openai:NAME with "
             "--base-url for a local server, or set SMARTHOLE_MODEL."
         )
     storage = functools.partial(open_storage, owner="chat")
-    blueprint = Blueprint(settings.replace(on_busy="queue"), assistant(settings), storage=storage)
+    blueprint = Blueprint(settings.replace(on_busy="queue"), agent, storage=storage)
     # The printer outlives the runtime, to show what finishes while that drains.
     async with open_nursery() as tasks, assemble(blueprint) as runtime:
         printer = _EventPrinter(runtime, _KEY)

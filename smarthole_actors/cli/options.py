@@ -48,6 +48,10 @@ ClusterOption = Annotated[
     str | None,
     typer.Option(metavar="URL", help="Use the workers behind this Restate ingress."),
 ]
+McpOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="COMMAND_OR_URL", help="An MCP server whose tools the agent gets."),
+]
 LanguageOption = Annotated[
     str | None, typer.Option(metavar="NAME", help="The language that the model writes in.")
 ]
@@ -75,8 +79,10 @@ def fixed_settings(**flags: object) -> dict[str, str]:
     return {name: given.source for name, given in _over_the_file(flags).items()}
 
 
-def leave_to_workers(flags: dict[str, object]) -> None:
+def leave_to_workers(flags: dict[str, object], mcp: list[str] | None = None) -> None:
     """With `--cluster`, a flag is refused. A variable may be meant for a worker beside us."""
+    if mcp:
+        raise InvalidSettings("With --cluster, tools are the workers': --mcp cannot add any.")
     for source in fixed_settings(**flags).values():
         if not source.startswith(_PREFIX):
             raise InvalidSettings(

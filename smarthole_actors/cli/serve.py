@@ -16,11 +16,13 @@ import typer
 
 from smarthole_actors.actors.supervisor import open_nursery
 from smarthole_actors.agent.assistant import assistant
+from smarthole_actors.agent.mcp import open_mcp_tools
 from smarthole_actors.cli.command import ExitStatus, command, until_terminated
 from smarthole_actors.cli.display import complain, say
 from smarthole_actors.cli.options import (
     BaseUrlOption,
     ClusterOption,
+    McpOption,
     ModelOption,
     VaultOption,
     fixed_settings,
@@ -58,6 +60,7 @@ async def serve(
     idle_timeout: Annotated[
         str | None, typer.Option(metavar="TIME", help="Fix the idle timeout: 90s, 30m.")
     ] = None,
+    mcp: McpOption = None,
     cluster: ClusterOption = None,
 ) -> ExitStatus:
     flags: dict[str, object] = {
@@ -74,10 +77,9 @@ async def serve(
     opening: AbstractAsyncContextManager[Runtime | Cluster]
     if cluster is None:
         settings = load_settings(None, **flags)
-        storage = functools.partial(open_storage, owner="serve")
-        opening = assemble(Blueprint(settings, assistant(settings), storage=storage))
+        opening = _runtime(settings, mcp or [])
     else:
-        leave_to_workers(flags)
+        leave_to_workers(flags, mcp)
         settings, opening = None, connect(cluster)
     given = os.environ.get(TOKEN_VARIABLE, "").strip()
     token = given or secrets.token_urlsafe(24)
@@ -98,6 +100,16 @@ async def serve(
             _announce(*address, None if given else token, settings)
             await anyio.sleep_forever()
     return ExitStatus.TERMINATED
+
+
+@asynccontextmanager
+async def _runtime(settings: Settings, mcp: list[str]) -> AsyncIterator[Runtime]:
+    storage = functools.partial(open_storage, owner="serve")
+    async with (
+        open_mcp_tools(mcp) as tools,
+        assemble(Blueprint(settings, assistant(settings, tools), storage=storage)) as runtime,
+    ):
+        yield runtime
 
 
 @asynccontextmanager
