@@ -11,7 +11,10 @@ SmartHoleError
 ├── TurnFailed
 ├── ViewLagged
 ├── ModelError
+│   ├── AttachmentRefused
+│   ├── ContextOverflow
 │   └── InvalidModelOutput
+│       └── ToolCallRejected
 └── StorageError
     └── StateLocked
 """
@@ -69,15 +72,58 @@ class ViewLagged(SmartHoleError):
 
 
 class ModelError(SmartHoleError):
-    """A model call failed, after any retries. `status` is the HTTP status, if there was one."""
+    """A model call failed, after any retries.
 
-    def __init__(self, message: str, *, status: int | None = None) -> None:
+    Attributes:
+        status: The HTTP status, if there was one.
+        passing: Whether the same call may well work later. A job that it fails is tried again.
+        retry_after: How many seconds the provider asked to wait, if it did.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        status: int | None = None,
+        passing: bool = False,
+        retry_after: float | None = None,
+    ) -> None:
         super().__init__(message)
         self.status = status
+        self.passing = passing
+        self.retry_after = retry_after
 
 
 class InvalidModelOutput(ModelError):
     """The model answered, but not in the form that was asked for."""
+
+
+class ToolCallRejected(InvalidModelOutput):
+    """The provider threw out the model's own tool call. Told the `reason`, it may correct it."""
+
+    def __init__(self, message: str, *, reason: str = "", status: int | None = None) -> None:
+        super().__init__(message, status=status)
+        self.reason = reason
+
+
+class ContextOverflow(ModelError):
+    """The request is too long for the model. `limit` and `tokens` are set if the server said."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        limit: int | None = None,
+        tokens: int | None = None,
+        status: int | None = None,
+    ) -> None:
+        super().__init__(message, status=status)
+        self.limit = limit
+        self.tokens = tokens
+
+
+class AttachmentRefused(ModelError):
+    """The model cannot take one of the request's attachments."""
 
 
 class StorageError(SmartHoleError):

@@ -1,6 +1,6 @@
 """What the runtime keeps and hands back. Times are aware `datetime`s in UTC."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
@@ -59,6 +59,15 @@ class Conversation:
     end_reason: EndReason | None = None
     retrospection: str | None = None
     idle_at: datetime | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """A file that comes with a message, such as `Attachment(content, "image/png")`."""
+
+    content: bytes = field(repr=False)
+    media_type: str
+    name: str | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
 """The runtime's settings. `Settings(...)` reads no file."""
 
 import difflib
+import json
 import re
 from collections.abc import Mapping
 from datetime import timedelta
@@ -14,6 +15,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     SecretStr,
     ValidationError,
     field_validator,
@@ -85,6 +87,15 @@ def _read_vault_path(value: object) -> object:
     return path.as_posix()
 
 
+def _read_model_options(value: object) -> object:
+    options = json.loads(value) if isinstance(value, str) else value
+    if not isinstance(options, Mapping):
+        raise ValueError('give a table of request fields, such as {"temperature": 0.2}')
+    if ours := {"model", "messages", "input", "system", "instructions", "stream"} & options.keys():
+        raise ValueError(f"the client sets {', '.join(sorted(ours))} itself")
+    return dict(options)
+
+
 def _not_a_switch(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("give a number, not true or false")
@@ -100,6 +111,7 @@ Timeout = Annotated[Duration, AfterValidator(_not_zero)]
 Count = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(_not_a_switch)]
 Folder = Annotated[Path, BeforeValidator(_read_folder)]
 VaultPath = Annotated[str, BeforeValidator(_read_vault_path)]
+ModelOptions = Annotated[dict[str, JsonValue], BeforeValidator(_read_model_options)]
 OnBusy = Annotated[Literal["queue", "merge", "interrupt", "reject"], BeforeValidator(_lower_case)]
 
 
@@ -118,8 +130,9 @@ class Settings(BaseModel):
     model: str = "offline"
     base_url: str | None = None
     api_key: SecretStr | None = None
-    max_output_tokens: Count = 4_096
+    max_output_tokens: Count = 32_000
     max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None
+    model_options: ModelOptions | None = None
 
     enable_conversation_retrospection: bool = False
     retrospection_prompt: str = Field(default=DEFAULT_RETROSPECTION_PROMPT, repr=False)
@@ -245,7 +258,7 @@ FIXED_AT_START = frozenset(
         "vault",
     }
 )
-MODEL_SETTINGS = frozenset({"model", "max_output_tokens", "max_tokens_field"})
+MODEL_SETTINGS = frozenset({"model", "max_output_tokens", "max_tokens_field", "model_options"})
 
 
 def changed_names(before: Settings, after: Settings) -> set[str]:

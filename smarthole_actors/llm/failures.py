@@ -1,8 +1,10 @@
 """Why one attempt to call a model failed, whether another could go better, and when."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
@@ -24,6 +26,31 @@ _STATUS_OF_ERROR_TYPE = {
     "timeout_error": 504,
     "overloaded_error": 529,
 }
+
+_REFUSALS = (None, 400, 402, 404, 413, 415, 422, 500)
+_OVERFLOW = re.compile(
+    r"context[ _](length|window|size|limit)"
+    r"|(prompt|input|request|messages?) (is |are )?too (long|large)"
+    r"|maximum (prompt|model|input) length|input token count|too many (input )?tokens"
+    r"|reduce the length|token limit|`inputs` tokens|range of input length|max_model_len",
+    re.IGNORECASE,
+)
+_LIMIT = re.compile(
+    r"(?:(?:context|prompt|model) (?:length|window|size)(?: is| of)?(?: only)?|n_ctx\W+|<=|allowed"
+    r"|limit(?: of| is)?(?=:? [\d,]+(?![\d,]| \+))):? ?\(?(\d[\d,]{2,})"
+    r"|(\d[\d,]{2,}) maximum|> (\d[\d,]{2,})",
+    re.IGNORECASE,
+)
+_NUMBER = re.compile(r"(?<![\w.-])(?:\d{1,3}(?:,\d{3}){1,2}|\d{1,9})(?![\w-])")
+_BAD_CALL = re.compile(r"tool_use_failed|malformed_function_call|pars\w+ tool call", re.IGNORECASE)
+
+
+@dataclass(frozen=True, slots=True)
+class Overflow:
+    """A prompt was too long. The numbers are tokens, where the server names them."""
+
+    limit: int | None
+    tokens: int | None
 
 
 class AttemptFailed(Exception):
@@ -48,8 +75,31 @@ class AttemptFailed(Exception):
         self.detail = detail
         self.advice = advice
         self.status = status
-        self.transient = transient
         self.wait = wait
+        self.overflow = _overflow(status, detail) if self.is_refusal else None
+        self.is_bad_call = bool(_BAD_CALL.search(detail))
+        self.is_about_attachment = False
+        self.transient = transient and not (
+            self.overflow or self.is_bad_call or "insufficient_quota" in detail
+        )
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the fault may lie in the request. Some local servers say so with status 500."""
+        return self.status in _REFUSALS
+
+
+def numbers_in(text: str) -> list[int]:
+    return [int(number.replace(",", "")) for number in _NUMBER.findall(text)]
+
+
+def _overflow(status: int | None, detail: str) -> Overflow | None:
+    if status != 413 and not _OVERFLOW.search(detail):
+        return None
+    found = _LIMIT.search(detail)
+    limit = int(found[found.lastindex or 0].replace(",", "")[:9]) if found else None
+    larger = [number for number in numbers_in(detail) if limit and number > limit]
+    return Overflow(limit, max(larger, default=None))
 
 
 def rejected(response: httpx.Response, body: str) -> AttemptFailed:
@@ -98,13 +148,24 @@ def _error_in(body: str) -> Json:
         document = json.loads(body)
     except (ValueError, RecursionError):
         return body
+    if isinstance(document, list) and document:  # Gemini's way.
+        document = document[0]
     return (document.get("error") or document) if isinstance(document, dict) else body
 
 
 def _message_of(error: Json) -> str:
-    if isinstance(error, dict):
-        error = error.get("message") or error.get("detail") or error
-    return error if isinstance(error, str) else dump(error)
+    if not isinstance(error, dict):
+        return error if isinstance(error, str) else dump(error)
+    message = error.get("message") or error.get("detail") or error
+    text = message if isinstance(message, str) else dump(message)
+    # A router's own message says only that its provider failed.
+    if isinstance(metadata := error.get("metadata"), dict) and (raw := metadata.get("raw")):
+        cause = _error_in(raw) if isinstance(raw, str) else raw
+        text += f": {metadata.get('provider_name') or 'it'} said: {_message_of(cause)}"
+    labels = [error.get("code"), error.get("param")]
+    if named := [each for each in labels if isinstance(each, str) and each not in text]:
+        text += f" ({', '.join(named)})"
+    return text
 
 
 def _status_of(error: dict[str, Json]) -> int | None:

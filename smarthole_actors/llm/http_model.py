@@ -1,38 +1,51 @@
-"""What the providers' clients share: an endpoint, and one streamed call to it with its retries."""
+"""What the providers' clients share: one streamed call, with its retries."""
 
 import logging
 import re
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from itertools import count
 from typing import Self
 
 import anyio
 import httpx
 
 from smarthole_actors.backoff import Backoff
-from smarthole_actors.errors import InvalidSettings, ModelError
 from smarthole_actors.llm.answer import PartialAnswer
+from smarthole_actors.llm.attachments import is_text
+from smarthole_actors.llm.endpoint import LONGEST_WAIT, Endpoint
 from smarthole_actors.llm.failures import AttemptFailed, disconnected, rejected
+from smarthole_actors.llm.history import UserTurn, alternating
 from smarthole_actors.llm.json_values import dump
-from smarthole_actors.llm.protocol import Completion, OnText, Request
+from smarthole_actors.llm.outage import Outage
+from smarthole_actors.llm.protocol import (
+    AssistantMessage,
+    Completion,
+    ModelMessage,
+    OnText,
+    Request,
+    UserMessage,
+)
+from smarthole_actors.llm.quirks import Quirks
 from smarthole_actors.llm.sse import EventParser, ServerEvent
 from smarthole_actors.llm.transport import WHOLE_READS
+from smarthole_actors.llm.truncation import check_ollama_context, check_token_count
 from smarthole_actors.records import Json
-from smarthole_actors.settings import WITHHELD_KEY
-from smarthole_actors.text import one_line, well_formed
 
 logger = logging.getLogger("smarthole_actors.llm")
 
 # These are the numbers of the providers' SDKs.
 MAX_ATTEMPTS = 3
-LONGEST_WAIT = 120.0
 BACKOFF = Backoff(first=0.5, longest=8.0)
+MAX_ADAPTATIONS = 8
+_ABOUT_REPLAY = re.compile(r"signature|thinking|reasoning|encrypted|\bitem\b", re.IGNORECASE)
+_ABOUT_ATTACHMENT = re.compile(
+    r"image|\bfile|pdf|document|vision|multi.?modal|media.type|content.{0,30}(type|string)",
+    re.IGNORECASE,
+)
 
 TIMEOUT = httpx.Timeout(600.0, connect=5.0)
-MAX_DETAIL_CHARACTERS = 600
 MAX_ERROR_BYTES = 64 * 1024
 MAX_RESPONSE_BYTES = 128 * 1024 * 1024
 
@@ -48,125 +61,56 @@ _HTTPX_DEFAULT_TIMEOUT = httpx.Timeout(5.0)
 
 
 @dataclass(frozen=True, slots=True)
-class Provider:
-    """The conventions of a provider's own SDK."""
+class Call:
+    """A request as it goes over the wire, and what reads its answer."""
 
-    name: str
-    base_url: str
-    path: str
-    key_variable: str
-    base_url_variable: str
-
-    def hosts(self, base_url: str | None) -> bool:
-        """Whether `base_url` is the provider itself, rather than a compatible server."""
-        return not base_url or _address(base_url).host == _address(self.base_url).host
+    endpoint: Endpoint
+    body: dict[str, Json]
+    answer_type: type[PartialAnswer]
 
 
-class Endpoint:
-    """One model at one address. All outside text passes through `quote`, which hides the key."""
+@dataclass(slots=True)
+class _Reader:
+    """Whoever watches an answer arrive. Once they have text, the call cannot be made again."""
 
-    def __init__(
-        self, provider: Provider, model: str, base_url: str | None, api_key: str | None
-    ) -> None:
-        base = _address(base_url or provider.base_url)
-        self.provider = provider
-        self.model = model
-        self.url = base.copy_with(path=base.path.rstrip("/") + provider.path)
-        self.is_official = provider.hosts(base_url)
-        self.key = usable_key(api_key)
+    on_text: OnText | None
+    outage: Outage
+    has_text: bool = False
 
-    def __str__(self) -> str:
-        # A query or a user name may hold a secret too.
-        address = self.url.copy_with(userinfo=b"", query=None, fragment=None)
-        return f"{self.provider.name}:{self.model} at {address}"
-
-    def quote(self, text: str) -> str:
-        """Outside text, made fit for a message or a log."""
-        if self.key:
-            # A stand-in such as "x" is hidden only as a word, or no message would be legible.
-            edge = r"\b" if len(self.key) < 8 and self.key.isalnum() else ""
-            text = re.sub(edge + re.escape(self.key) + edge, "[API key]", text)
-        return one_line(well_formed(text), MAX_DETAIL_CHARACTERS)
-
-    def explain(self, failure: AttemptFailed, attempts: int) -> ModelError:
-        """The error for a call that is given up: what happened, where, and what to do."""
-        cause = f"The model {self} {failure.what}"
-        if attempts > 1:
-            cause += f" (tried {attempts} times)"
-        if detail := self.quote(failure.detail):
-            cause += f": {detail}"
-        if not cause.endswith((".", "!", "?", "…")):
-            cause += "."
-        advice = failure.advice or self._advice(failure)
-        return ModelError(f"{cause} {advice}".rstrip(), status=failure.status)
-
-    def _advice(self, failure: AttemptFailed) -> str:
-        variable = self.provider.key_variable
-        if failure.wait and failure.wait > LONGEST_WAIT:
-            return f"It asks for a pause of {failure.wait:,.0f} seconds: try again after that."
-        match failure.status:
-            case 401 | 403 if self.key == WITHHELD_KEY:
-                return (
-                    "Your API key was not sent, since only the vault's settings.toml names this "
-                    "address. If you trust it, confirm it with --base-url or SMARTHOLE_BASE_URL."
-                )
-            case 401 | 403 if not self.key:
-                return f"No API key was sent: set api_key or {variable}."
-            case 401 | 403:
-                return f"Check the API key, which comes from api_key or else from {variable}."
-            case 402:
-                return "Check the account's credit."
-            case 404 | 405:
-                return self._advice_on_address()
-            case 429:
-                return "Check the account's quota, or make fewer calls at once."
-            case int(status) if 300 <= status < 400:
-                return "Set base_url to the server's present address."
-        return "Try again later." if failure.transient else ""
-
-    def _advice_on_address(self) -> str:
-        if "/v1/v1/" in self.url.path:
-            return "The address has /v1 twice: leave it off the end of base_url."
-        if "/v1" not in self.url.path:
-            return "The address has no /v1: most servers need it at the end of base_url."
-        return f"Check that this server has a model named {self.model!r}, and check base_url."
-
-
-def usable_key(key: str | None) -> str:
-    """The key without the white space that files and shells leave around it."""
-    key = (key or "").strip()
-    if not (key.isascii() and key.isprintable()):
-        raise InvalidSettings(
-            "The API key holds a line break or a character outside ASCII: copy it again."
-        )
-    return key
-
-
-def _address(base_url: str) -> httpx.URL:
-    try:
-        url = httpx.URL(base_url.strip())
-    except httpx.InvalidURL:
-        url = httpx.URL()
-    if url.scheme not in ("http", "https") or not url.host or not 0 < (url.port or 80) < 65_536:
-        raise InvalidSettings("Give base_url as a whole address, such as 'http://localhost:8080'.")
-    return url
+    async def show(self, text: str) -> None:
+        if text and self.on_text is not None:
+            if not self.has_text:
+                self.has_text = True
+                self.outage.note_answer()
+            await self.on_text(text)
 
 
 class HttpModel(ABC):
     """A `Model` that leaves only the wire format to its subclass."""
 
-    def __init__(self, client: httpx.AsyncClient, endpoint: Endpoint) -> None:
+    def __init__(
+        self,
+        client: httpx.AsyncClient,
+        endpoint: Endpoint,
+        max_output_tokens: int,
+        options: Mapping[str, Json] | None,
+        quirks: Quirks | None,
+    ) -> None:
         self._client = client
         self._endpoint = endpoint
+        self._max_output_tokens = max_output_tokens
+        self._options = dict(options or {})
+        self._quirks = quirks or Quirks()
 
     @abstractmethod
     def _headers(self) -> dict[str, str]: ...
 
     @abstractmethod
-    def _encode(self, request: Request) -> dict[str, Json]: ...
+    def _encode(self, request: Request) -> Call: ...
 
     @abstractmethod
-    def _new_answer(self) -> PartialAnswer: ...
+    def _learn(self, failure: AttemptFailed, body: dict[str, Json]) -> bool:
+        """Note among the quirks what the server disliked in `body`. Returns whether it said."""
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._endpoint}>"
@@ -174,59 +118,133 @@ class HttpModel(ABC):
     async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
         """Answer `request`, passing each piece of text to `on_text` as it arrives.
 
-        A transient failure is retried twice, unless `on_text` has already been given text.
-        Whatever `on_text` raises is passed on as it is.
+        A passing failure is retried twice, or for the request's `patience`, unless `on_text` has
+        already been given text. If a refusal names what to change, the request is sent again
+        with that change. Whatever `on_text` raises is passed on as it is.
 
         Raises:
             ModelError: naming the cause, and what to do about it.
         """
-        content = dump(self._encode(self._with_schema_in_prompt(request))).encode()
-        text_shown = False
-
-        async def show(text: str) -> None:
-            nonlocal text_shown
-            if text and on_text is not None:
-                text_shown = True
-                await on_text(text)
-
-        for attempt in count(1):
+        call, quirks, outage = self._encode(request), self._quirks, self._quirks.outage
+        deadline = anyio.current_time() + (request.patience or 0)
+        attempts = adaptations = 0
+        reader = _Reader(on_text, outage)
+        while not request.patience or await outage.wait_to_try(deadline):
             try:
-                return await self._attempt(content, show)
-            except AttemptFailed as failure:
-                error = self._endpoint.explain(failure, attempt)
-                wait = failure.wait or BACKOFF.pause_after(attempt)
-                if not failure.transient or text_shown:
-                    break
-            if attempt == MAX_ATTEMPTS or wait > LONGEST_WAIT:
-                break
+                completion = await self._attempt(request, call, reader.show)
+            except AttemptFailed as failed:
+                failure = failed.with_traceback(None)
+            else:
+                outage.note_answer()
+                return completion
+            if failure.is_refusal and not reader.has_text and adaptations < MAX_ADAPTATIONS:
+                request = self._adapt(request, call, failure)
+                refused, call = call, self._encode(request)
+                if call != refused:
+                    logger.info("Adapting the request. %s", refused.endpoint.explain(failure, 1))
+                    adaptations += 1
+                    continue
+            attempts += 1
+            if failure.transient:
+                quirks.last_failure = failure
+                outage.note_failure(failure.wait)
+            wait = None if reader.has_text else self._pause(failure, attempts, deadline)
+            error = call.endpoint.explain(failure, attempts)
+            if wait is None:
+                # Raised out here, so that it carries no httpx error, whose request holds the key.
+                raise error
             logger.info("Retrying in %.1f s. %s", wait, error)
             await anyio.sleep(wait)
-        # Raised out here so that it carries no httpx error, whose request would hold the API key.
-        raise error
+        assert quirks.last_failure is not None
+        raise call.endpoint.explain(quirks.last_failure, attempts)
 
-    def _with_schema_in_prompt(self, request: Request) -> Request:
-        """Compatible servers ignore a schema, or enforce it without showing it to the model."""
-        if request.output_schema is None or self._endpoint.is_official:
+    def _pause(self, failure: AttemptFailed, attempts: int, deadline: float) -> float | None:
+        """How long to wait for the next attempt, or `None` to give up."""
+        wait = failure.wait or BACKOFF.pause_after(attempts)
+        if not failure.transient or wait > LONGEST_WAIT:
+            return None
+        is_outage = failure.status is not None or self._quirks.outage.has_answered
+        is_patient = is_outage and anyio.current_time() + (failure.wait or 0) < deadline
+        return wait if attempts < MAX_ATTEMPTS or is_patient else None
+
+    def _adapt(self, request: Request, call: Call, failure: AttemptFailed) -> Request:
+        """Learn from a refusal, and return the request to encode next."""
+        if failure.is_bad_call or (not failure.overflow and self._learn(failure, call.body)):
             return request
-        rule = f"Answer only with JSON that follows this schema: {dump(request.output_schema)}"
-        return replace(request, system=f"{request.system}\n\n{rule}".lstrip())
+        limits = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+        if asked := next((call.body[name] for name in limits if name in call.body), None):
+            self._quirks.learn_output_limit(failure, asked)
+        if failure.overflow:
+            return request
+        if _has_files(request) and _ABOUT_ATTACHMENT.search(failure.detail):
+            failure.is_about_attachment, failure.transient = True, False
+        elif failure.status in (400, 404, 422) and _ABOUT_REPLAY.search(failure.detail):
+            # Signed reasoning is refused after a change of account, or of what stood before it.
+            return replace(request, messages=[_unsigned(each) for each in request.messages])
+        return request
 
-    async def _attempt(self, content: bytes, show: OnText) -> Completion:
-        response = await self._post(content)
+    def _output_tokens(self) -> int:
+        return min(self._max_output_tokens, self._quirks.output_tokens or self._max_output_tokens)
+
+    def _prompt(
+        self, request: Request, endpoint: Endpoint
+    ) -> tuple[str, list[UserTurn | AssistantMessage]]:
+        """The system prompt and the turns, with all that changes between turns near the end."""
+        system = request.system
+        if request.notes:
+            system = system.removesuffix(request.notes).rstrip()
+        # Compatible servers ignore a schema, or enforce it without showing it to the model.
+        is_enforced = endpoint.is_official and "json_schema" not in self._quirks.refused
+        if request.output_schema is not None and not is_enforced:
+            rule = f"Answer only with JSON that follows this schema: {dump(request.output_schema)}"
+            system = f"{system}\n\n{rule}".lstrip()
+        return system, alternating(request.messages, endpoint.origin, request.notes)
+
+    def _with_options(self, body: dict[str, Json]) -> dict[str, Json]:
+        """A table or a list is added to ours, and `None` takes our field out."""
+        for name, value in self._options.items():
+            ours = body.pop(name, None)
+            if isinstance(ours, dict) and isinstance(value, dict):
+                body[name] = ours | value
+            elif isinstance(ours, list) and isinstance(value, list):
+                body[name] = ours + [each for each in value if each not in ours]
+            elif value is not None:
+                body[name] = value
+        return body
+
+    async def _attempt(self, request: Request, call: Call, show: OnText) -> Completion:
+        endpoint, content, wanted = call.endpoint, dump(call.body).encode(), self._quirks.wanted
+        answer = call.answer_type(endpoint.origin, expects_reasoning="closing tag" in wanted)
+        is_checked = False
+
+        async def show_if_uncut(text: str) -> None:
+            nonlocal is_checked
+            if answer.is_from_ollama and not is_checked:
+                is_checked = True
+                await check_ollama_context(self._client, endpoint, self._headers(), request)
+            await show(text)
+
+        response = await self._post(endpoint.url, content)
         async with _ResponseBody(response) as body:
             if not response.is_success:
                 reason = await body.read_rest(max_bytes=MAX_ERROR_BYTES, seconds=5)
                 raise rejected(response, reason.decode(errors="replace"))
             if response.headers.get("content-type", "").startswith("text/html"):
                 raise AttemptFailed("answered with a web page", advice="Check base_url.")
-            return await _read_answer(body, self._new_answer(), show)
+            await _read_answer(body, answer, show_if_uncut)
+        await show_if_uncut(answer.finish())
+        if not endpoint.is_official:
+            check_token_count(request, len(content), answer.usage.input_tokens)
+            if answer.words.began_unmarked:
+                wanted.add("closing tag")
+        return answer.completion()
 
-    async def _post(self, content: bytes) -> httpx.Response:
+    async def _post(self, url: httpx.URL, content: bytes) -> httpx.Response:
         # No model fits in the five seconds of a client that was made without a thought for them.
         timeout = self._client.timeout
         request = self._client.build_request(
             "POST",
-            self._endpoint.url,
+            url,
             content=content,
             headers={"content-type": "application/json", **self._headers()},
             timeout=TIMEOUT if timeout == _HTTPX_DEFAULT_TIMEOUT else timeout,
@@ -239,6 +257,17 @@ class HttpModel(ABC):
         if request_id := response.headers.get("request-id") or response.headers.get("x-request-id"):
             logger.debug("Request %s to %s", self._endpoint.quote(request_id), self._endpoint)
         return response
+
+
+def _has_files(request: Request) -> bool:
+    users = (each for each in request.messages if isinstance(each, UserMessage))
+    return not all(is_text(file) for message in users for file in message.attachments)
+
+
+def _unsigned(message: ModelMessage) -> ModelMessage:
+    return (
+        replace(message, provider_state=None) if isinstance(message, AssistantMessage) else message
+    )
 
 
 # httpx moves bodies through nested async generators, and closing the outer one does not close those
@@ -325,7 +354,7 @@ class _ResponseBody:
         return bytes(rest)
 
 
-async def _read_answer(body: _ResponseBody, answer: PartialAnswer, show: OnText) -> Completion:
+async def _read_answer(body: _ResponseBody, answer: PartialAnswer, show: OnText) -> None:
     parser, has_text = EventParser(), False
     try:
         while not answer.is_over:
@@ -340,13 +369,12 @@ async def _read_answer(body: _ResponseBody, answer: PartialAnswer, show: OnText)
                 raise failure
             if not chunk:
                 break
-    except AttemptFailed:
+    except AttemptFailed as failed:
         # Past the terminal signal, only the token counts can be lost.
-        if not answer.is_whole:
+        if not answer.is_whole or failed.overflow:
             raise
     # A connection is reused only if its response was read to the end.
     await body.read_rest(max_bytes=MAX_ERROR_BYTES, seconds=0.25)
-    return answer.completion()
 
 
 def _text_in(

@@ -1,15 +1,18 @@
-"""OpenAI's Chat Completions API, and the many servers that imitate it."""
+"""OpenAI and the servers that imitate it: which API to use, and which fields each takes."""
 
+import re
+from collections.abc import Mapping
 from typing import Literal
 
 import httpx
 
-from smarthole_actors.llm.answer import PartialAnswer, PartialCall
-from smarthole_actors.llm.failures import reported
-from smarthole_actors.llm.history import UserTurn, alternating
-from smarthole_actors.llm.http_model import Endpoint, HttpModel, Provider
-from smarthole_actors.llm.json_values import dump, string
-from smarthole_actors.llm.protocol import AssistantMessage, Request, Usage
+from smarthole_actors.llm.chat_completions import ChatAnswer, chat_messages
+from smarthole_actors.llm.endpoint import Endpoint, Provider
+from smarthole_actors.llm.failures import AttemptFailed
+from smarthole_actors.llm.http_model import Call, HttpModel
+from smarthole_actors.llm.protocol import Request, ToolSpec
+from smarthole_actors.llm.quirks import DEFAULT_OUTPUT_TOKENS, Quirks
+from smarthole_actors.llm.responses import ResponsesAnswer, input_items
 from smarthole_actors.records import Json
 
 OPENAI = Provider(
@@ -20,14 +23,22 @@ OPENAI = Provider(
     base_url_variable="OPENAI_BASE_URL",
 )
 
-_REASONING_FIELDS = ("reasoning", "reasoning_content")
+_ASKS_FOR_RESPONSES = re.compile(r"/responses\b|responses (api|endpoint)", re.IGNORECASE)
+_ABOUT_FORMAT = re.compile(
+    r"response.?format|text\.format|json.?(schema|object|mode)|structured.output", re.IGNORECASE
+)
+_REFUSES_A_FIELD = re.compile(
+    r"unsupported|not (supported|permitted|allowed)|unknown|unrecognized|unexpected|extra|remove",
+    re.IGNORECASE,
+)
 
 
 class OpenAIModel(HttpModel):
-    """A model behind OpenAI's protocol. `base_url` ends in `/v1`. The caller closes `client`.
+    """A model behind OpenAI's protocols. `base_url` ends in `/v1`. The caller closes `client`.
 
-    OpenAI's newer models refuse `max_tokens`, and other servers ignore `max_completion_tokens`.
-    Unless `max_tokens_field` names one, the address decides.
+    It uses the Responses API at OpenAI's own address and wherever an error asks for it, and
+    Chat Completions elsewhere. There the output limit is sent as `max_tokens`, unless the server
+    or `max_tokens_field` names the other field. `options` are further fields for each request.
     """
 
     def __init__(
@@ -37,161 +48,105 @@ class OpenAIModel(HttpModel):
         *,
         api_key: str | None = None,
         base_url: str | None = None,
-        max_output_tokens: int = 4_096,
+        max_output_tokens: int = DEFAULT_OUTPUT_TOKENS,
         max_tokens_field: Literal["max_tokens", "max_completion_tokens"] | None = None,
+        options: Mapping[str, Json] | None = None,
+        quirks: Quirks | None = None,
     ) -> None:
-        super().__init__(client, Endpoint(OPENAI, name, base_url, api_key))
-        usual_field = "max_completion_tokens" if self._endpoint.is_official else "max_tokens"
-        self._output_limit = {max_tokens_field or usual_field: max_output_tokens}
+        endpoint = Endpoint(OPENAI, name, base_url, api_key)
+        super().__init__(client, endpoint, max_output_tokens, options, quirks)
+        self._responses = Endpoint(OPENAI, name, base_url, api_key, path="/responses")
+        self._max_tokens_field = max_tokens_field or "max_tokens"
 
     def _headers(self) -> dict[str, str]:
         key = self._endpoint.key
         return {"authorization": f"Bearer {key}"} if key else {}
 
-    def _encode(self, request: Request) -> dict[str, Json]:
-        messages = [{"role": "system", "content": request.system}] if request.system.strip() else []
-        for turn in alternating(request.messages):
-            messages += _user_side(turn) if isinstance(turn, UserTurn) else [_assistant_side(turn)]
+    def _encode(self, request: Request) -> Call:
+        if self._endpoint.is_official or "responses" in self._quirks.wanted:
+            return self._responses_call(request)
+        return self._chat_call(request)
+
+    def _chat_call(self, request: Request) -> Call:
+        system, turns = self._prompt(request, self._endpoint)
+        wants_new_field = "max_completion_tokens" in self._quirks.wanted
+        limit_field = "max_completion_tokens" if wants_new_field else self._max_tokens_field
         body: dict[str, Json] = {
             "model": self._endpoint.model,
-            **self._output_limit,
+            limit_field: self._output_tokens(),
             "stream": True,
-            "stream_options": {"include_usage": True},
-            "messages": messages,
+            "messages": chat_messages(system, turns, self._quirks),
         }
+        if "stream_options" not in self._quirks.refused:
+            body["stream_options"] = {"include_usage": True}
         if request.tools:
-            body["tools"] = [
-                {
-                    "type": "function",
-                    "function": {
-                        "name": tool.name,
-                        "description": tool.description,
-                        "parameters": {"type": "object", "properties": {}, **tool.parameters},
-                    },
-                }
-                for tool in request.tools
-            ]
-        if request.output_schema is not None:
-            schema = {"name": "output", "schema": request.output_schema, "strict": True}
-            body["response_format"] = {"type": "json_schema", "json_schema": schema}
-        return body
+            body["tools"] = [{"type": "function", "function": _function(t)} for t in request.tools]
+        if form := self._output_form(request):
+            kind = form.pop("type")
+            body["response_format"] = {"type": kind} | ({kind: form} if form else {})
+        return Call(self._endpoint, self._with_options(body), ChatAnswer)
 
-    def _new_answer(self) -> PartialAnswer:
-        return _OpenAIAnswer()
-
-
-def _user_side(turn: UserTurn) -> list[Json]:
-    messages = [
-        {
-            "role": "tool",
-            "tool_call_id": result.request_id,
-            # The protocol has no flag for a failed call.
-            "content": f"Error: {result.text}" if result.is_error else result.text,
+    def _responses_call(self, request: Request) -> Call:
+        system, turns = self._prompt(request, self._responses)
+        body: dict[str, Json] = {
+            "model": self._endpoint.model,
+            "max_output_tokens": max(self._output_tokens(), 16),  # The API's minimum.
+            "stream": True,
+            "store": False,
+            "input": input_items(turns),
         }
-        for result in turn.results
-    ]
-    return messages + ([{"role": "user", "content": turn.text}] if turn.text else [])
+        if "include" not in self._quirks.refused:
+            body["include"] = ["reasoning.encrypted_content"]
+        if system.strip():
+            body["instructions"] = system
+        if request.tools:
+            # Strict is the default here, and would make every optional argument required.
+            body["tools"] = [
+                {"type": "function", **_function(tool), "strict": False} for tool in request.tools
+            ]
+        if form := self._output_form(request):
+            body["text"] = {"format": form}
+            if form["type"] == "json_object":  # It looks for the word in the input alone.
+                body["input"].insert(0, {"role": "system", "content": "Answer in JSON."})
+        body = self._with_options(body)
+        # The user cannot know beforehand which API a server will ask for.
+        if effort := body.pop("reasoning_effort", None):
+            body["reasoning"] = {"effort": effort} | body.get("reasoning", {})
+        return Call(self._responses, body, ResponsesAnswer)
+
+    def _output_form(self, request: Request) -> dict[str, Json] | None:
+        if request.output_schema is None or "json_object" in self._quirks.refused:
+            return None
+        if "json_schema" in self._quirks.refused:
+            return {"type": "json_object"}
+        schema = request.output_schema
+        return {"type": "json_schema", "name": "output", "schema": schema, "strict": True}
+
+    def _learn(self, failure: AttemptFailed, body: dict[str, Json]) -> bool:
+        said, refused, wanted = failure.detail, self._quirks.refused, self._quirks.wanted
+        is_refusal = _REFUSES_A_FIELD.search(said)
+        form = body.get("response_format") or body.get("text", {}).get("format")
+        replayed = {name for each in body.get("messages", ()) for name in each}
+        replayed -= {"role", "content", "tool_calls", "tool_call_id"}
+        if "messages" in body and _ASKS_FOR_RESPONSES.search(said):
+            wanted.add("responses")
+        elif "max_tokens" in body and "max_completion_tokens" in said and is_refusal:
+            wanted.add("max_completion_tokens")
+        elif "stream_options" in body and "stream_options" in said:
+            refused.add("stream_options")
+        elif "include" in body and re.search(r"(?i)encrypted.content is not|'include'", said):
+            refused.add("include")
+        elif form and _ABOUT_FORMAT.search(said):
+            refused.add(form["type"])
+        elif is_refusal and (named := replayed.intersection(re.findall(r"\w+", said))):
+            refused.update(named)
+        elif asked := {"reasoning_content", "thought_signature"} & set(re.findall(r"\w+", said)):
+            wanted.update(asked)
+        else:
+            return False
+        return True
 
 
-def _assistant_side(message: AssistantMessage) -> Json:
-    state = message.provider_state
-    reasoning = state.get(OPENAI.name, {}) if isinstance(state, dict) else {}
-    encoded: dict[str, Json] = {"role": "assistant", "content": message.text or None, **reasoning}
-    if message.tool_requests:
-        encoded["tool_calls"] = [
-            {
-                "id": call.id,
-                "type": "function",
-                "function": {"name": call.name, "arguments": dump(call.arguments)},
-            }
-            for call in message.tool_requests
-        ]
-    return encoded
-
-
-class _OpenAIAnswer(PartialAnswer):
-    def __init__(self) -> None:
-        super().__init__()
-        self._call_at: dict[int | None, PartialCall] = {}
-        self._reasoning: dict[str, list[str]] = {}
-        self._reasoning_details: list[Json] = []
-
-    def read_event(self, event: Json) -> str:
-        self._count(event.get("usage"))
-        if not event.get("choices"):
-            return ""
-        choice = event["choices"][0]
-        delta = choice.get("delta") or {}
-        for fragment in delta.get("tool_calls") or ():
-            _extend(self._call_for(fragment), fragment)
-        text = self._read_words(delta)
-        self._note_stop(choice)
-        return text
-
-    def read_document(self, document: Json) -> str:
-        self._count(document.get("usage"))
-        choice = document["choices"][0]
-        for whole_call in choice["message"].get("tool_calls") or ():
-            self.calls.append(PartialCall())
-            _extend(self.calls[-1], whole_call)
-        text = self._read_words(choice["message"])
-        self._note_stop(choice)
-        return text
-
-    def read_done(self) -> None:
-        self.is_whole = self.is_over = True
-
-    def provider_state(self) -> Json:
-        state: dict[str, Json] = {name: "".join(text) for name, text in self._reasoning.items()}
-        if self._reasoning_details:
-            state["reasoning_details"] = self._reasoning_details
-        return {OPENAI.name: state} if state else None
-
-    def _read_words(self, message: Json) -> str:
-        for name in _REASONING_FIELDS:
-            if message.get(name):
-                self._reasoning.setdefault(name, []).append(string(message[name]))
-        self._reasoning_details += message.get("reasoning_details") or ()
-        if message.get("refusal"):
-            self.refusal.append(string(message["refusal"]))
-        content = message.get("content")
-        if isinstance(content, list):
-            return "".join(string(part["text"]) for part in content if part["type"] == "text")
-        return string(content)
-
-    def _call_for(self, fragment: Json) -> PartialCall:
-        """Some servers leave out the index or reuse it, so a new id also starts a new call."""
-        index, call_id = fragment.get("index"), fragment.get("id")
-        call = self._call_at.get(index)
-        named_afresh = (
-            index is None and not call_id and (fragment.get("function") or {}).get("name")
-        )
-        if call is None or named_afresh or (call_id and call.id and call_id != call.id):
-            call = self._call_at[index] = PartialCall()
-            self.calls.append(call)
-        return call
-
-    def _note_stop(self, choice: Json) -> None:
-        match string(choice.get("finish_reason")):
-            case "":
-                return
-            case "error":
-                raise reported(dump(choice))
-            case "length":
-                self.stop = "length"
-            case "content_filter":
-                self.stop = "refusal"
-        self.is_whole = True
-
-    def _count(self, usage: Json) -> None:
-        if usage:
-            prompt, output = usage.get("prompt_tokens"), usage.get("completion_tokens")
-            self.usage = Usage(int(prompt or 0), int(output or 0))
-
-
-def _extend(call: PartialCall, fragment: Json) -> None:
-    function = fragment.get("function") or {}
-    call.id = call.id or string(fragment.get("id"))
-    call.name = call.name or string(function.get("name"))
-    if arguments := function.get("arguments"):
-        call.fragments.append(arguments if isinstance(arguments, str) else dump(arguments))
+def _function(tool: ToolSpec) -> dict[str, Json]:
+    parameters = {"type": "object", "properties": {}, **tool.parameters}
+    return {"name": tool.name, "description": tool.description, "parameters": parameters}

@@ -5,7 +5,7 @@ import ssl
 import urllib.request
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import anyio
 import httpx
@@ -13,12 +13,15 @@ import httpx
 from smarthole_actors.errors import InvalidSettings, RuntimeClosed
 from smarthole_actors.llm.http_model import TIMEOUT
 from smarthole_actors.llm.protocol import Completion, Model, ModelFactory, OnText, Request, Usage
+from smarthole_actors.llm.shrinking import ShrinkingModel
 from smarthole_actors.llm.transport import StreamingTransport
 
 # httpx's own transport, which serves proxies, scans all of a client's connections for each request.
 # One large client would spend its time on that bookkeeping. Many small ones do not.
 CALLS_PER_CLIENT = 10
 MAX_IDLE_CLIENTS = 10
+# Someone waits for a live turn. A reflection gives up sooner, since its job is tried again.
+LIVE_PATIENCE = 60.0
 # httpx would send these to HTTP_PROXY too, where a local model server cannot be reached.
 _LOOPBACK = ("all://localhost", "all://127.0.0.1", "all://[::1]")
 
@@ -55,7 +58,8 @@ class Models:
         client = new_client()
         try:
             factory = self._pool.factory
-            yield client, _MeteredModel(factory(client) if factory else _NoModel(), self._count)
+            model = _MeteredModel(factory(client) if factory else _NoModel(), self._count)
+            yield client, ShrinkingModel(model)
         finally:
             await close_client(client)
 
@@ -108,6 +112,8 @@ class _Pool:
     async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
         if self.factory is None:
             return await _NoModel().complete(request)
+        if request.patience is None:
+            request = replace(request, patience=LIVE_PATIENCE)
         pooled = self._lease(self.factory)
         try:
             return await pooled.model.complete(request, on_text)

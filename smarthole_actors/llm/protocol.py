@@ -1,12 +1,12 @@
 """The narrow interface between the runtime and any model."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias
 
 import httpx
 
-from smarthole_actors.records import Json
+from smarthole_actors.records import Attachment, Json
 
 StopReason: TypeAlias = Literal["end", "tool_calls", "length", "refusal"]
 OnText: TypeAlias = Callable[[str], Awaitable[None]]
@@ -34,11 +34,12 @@ class ToolRequest:
 @dataclass(frozen=True, slots=True)
 class UserMessage:
     text: str
+    attachments: tuple[Attachment, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class AssistantMessage:
-    """`provider_state` is what the provider wants back unchanged, such as thinking blocks."""
+    """`provider_state` is JSON that goes back unchanged to the model that gave it, and no other."""
 
     text: str = ""
     tool_requests: tuple[ToolRequest, ...] = ()
@@ -57,12 +58,21 @@ ModelMessage: TypeAlias = UserMessage | AssistantMessage | ToolResult
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """One model call. With `output_schema`, the answer is JSON that follows it."""
+    """One model call.
+
+    Attributes:
+        output_schema: With it, the answer is JSON that follows it.
+        notes: The end of `system`, if that changes from turn to turn. The built-in clients move it
+            to the last user message, so that what stands before can be cached.
+        patience: For how many seconds to keep trying a server that is busy or down.
+    """
 
     messages: Sequence[ModelMessage]
     system: str = ""
     tools: Sequence[ToolSpec] = ()
     output_schema: Mapping[str, Json] | None = None
+    notes: str = ""
+    patience: float | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,14 +90,15 @@ class Usage:
 
 @dataclass(frozen=True, slots=True)
 class Completion:
-    """A model's whole answer. A tool call that was cut off is not among `tool_requests`."""
+    """A model's whole answer. A call that was cut off is `cut_call`, and not in `tool_requests`."""
 
     text: str = ""
     tool_requests: tuple[ToolRequest, ...] = ()
     stop: StopReason = "end"
     refusal: str | None = None
     usage: Usage = Usage()
-    provider_state: Json = None
+    provider_state: Json = field(default=None, compare=False, repr=False)
+    cut_call: ToolRequest | None = None
 
     def as_message(self) -> AssistantMessage:
         """This answer as part of the next request."""

@@ -6,9 +6,10 @@ import httpx
 
 from smarthole_actors.errors import InvalidSettings
 from smarthole_actors.llm.anthropic import ANTHROPIC, AnthropicModel
-from smarthole_actors.llm.http_model import Provider, usable_key
+from smarthole_actors.llm.endpoint import Provider, usable_key
 from smarthole_actors.llm.openai import OPENAI, OpenAIModel
 from smarthole_actors.llm.protocol import Model, ModelFactory
+from smarthole_actors.llm.quirks import Quirks
 from smarthole_actors.settings import Settings
 
 
@@ -30,11 +31,19 @@ def model_factory(settings: Settings) -> ModelFactory | None:
             "api_key setting. For a server of your own, set base_url instead."
         )
 
+    quirks = Quirks()
+
     def make_model(client: httpx.AsyncClient) -> Model:
         limit = settings.max_output_tokens
         if provider is ANTHROPIC:
             return AnthropicModel(
-                client, name, api_key=api_key, base_url=base_url, max_output_tokens=limit
+                client,
+                name,
+                api_key=api_key,
+                base_url=base_url,
+                max_output_tokens=limit,
+                options=settings.model_options,
+                quirks=quirks,
             )
         return OpenAIModel(
             client,
@@ -43,6 +52,8 @@ def model_factory(settings: Settings) -> ModelFactory | None:
             base_url=base_url,
             max_output_tokens=limit,
             max_tokens_field=settings.max_tokens_field,
+            options=settings.model_options,
+            quirks=quirks,
         )
 
     return make_model

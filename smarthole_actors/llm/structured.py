@@ -1,7 +1,10 @@
 """Answers as validated pydantic objects, asked for with a schema that both providers enforce."""
 
 import json
+import re
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -12,6 +15,8 @@ from smarthole_actors.records import Json
 from smarthole_actors.text import one_line
 
 Output = TypeVar("Output", bound=BaseModel)
+_OBJECT_START = re.compile(r'\{\s*["}]')
+_MAX_OBJECT_STARTS = 10_000
 _FORMATS = ("date", "date-time", "duration", "email", "hostname", "ipv4", "ipv6", "time", "uuid")
 # One provider or the other refuses these. The model reads them as prose, and pydantic checks them.
 _CHECKED_LOCALLY = (
@@ -40,21 +45,32 @@ async def complete_json(model: Model, request: Request, output_type: type[Output
             f"The model ran out of tokens while writing a {wanted}: raise max_output_tokens, "
             "or ask for less."
         )
-    try:
-        return output_type.model_validate_json(_unfenced(completion.text))
-    except ValidationError as invalid:
-        raise InvalidModelOutput(
-            f"The model's answer is no valid {wanted} ({_first_problem(invalid)}). "
-            f"It wrote: {one_line(completion.text, 200)!r}"
-        ) from invalid
+    faults = []
+    # A model that corrects itself, or quotes the schema first, means its last object.
+    for candidate in reversed(list(_json_objects(completion.text)) or [completion.text]):
+        try:
+            return output_type.model_validate_json(candidate)
+        except ValidationError as invalid:
+            faults.append(invalid)
+    raise InvalidModelOutput(
+        f"The model's answer is no valid {wanted} ({_first_problem(faults[0])}). "
+        f"It wrote: {one_line(completion.text, 200)!r}"
+    ) from faults[0]
 
 
-def _unfenced(text: str) -> str:
-    """A server that ignores the schema often lets its model wrap the JSON in a code block."""
-    text = text.strip()
-    if text.startswith("```") and text.endswith("```"):
-        return text.strip("`").removeprefix("json")
-    return text
+def _json_objects(text: str) -> Iterator[str]:
+    """Where no schema is enforced, a model puts words or a code fence around its JSON."""
+    decoder, end = json.JSONDecoder(), 0
+    for start in islice(_OBJECT_START.finditer(text), _MAX_OBJECT_STARTS):
+        if start.start() >= end:
+            try:
+                end = decoder.raw_decode(text, start.start())[1]
+            except json.JSONDecodeError as broken:
+                end = broken.pos  # An object inside a broken one is no answer.
+            except (RecursionError, ValueError):
+                return
+            else:
+                yield text[start.start() : end]
 
 
 def _first_problem(invalid: ValidationError) -> str:

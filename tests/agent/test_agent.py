@@ -2,6 +2,7 @@ from datetime import date
 from typing import Annotated, Literal
 
 import anyio
+import httpx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +12,6 @@ from smarthole_actors import (
     Agent,
     InvalidSettings,
     ModelError,
-    Settings,
     ToolCall,
     Turn,
     TurnFailed,
@@ -20,7 +20,7 @@ from smarthole_actors import (
 from smarthole_actors.llm import Completion, ToolRequest, ToolResult, UserMessage
 from smarthole_actors.testing import Delayed, ScriptedModel, run_in_virtual_time
 from tests.hosts import arrived, entry_ids, types
-from tests.llm.fake_server import Fail, Say, fake_server
+from tests.llm.fake_server import Say, fake_server
 from tests.llm.mock import Mock, each_provider
 from tests.llm.streams import stream
 from tests.llm.wire_rules import CHECK_REQUEST
@@ -219,19 +219,20 @@ async def test_a_chat_over_a_socket_ends_by_tool_and_is_reviewed(provider, with_
     assert not any(b"sk-very-secret" in path.read_bytes() for path in files)
 
 
-@real_time
-async def test_a_lasting_outage_costs_three_requests_and_repeats_no_tool():
+@virtual_time
+async def test_a_lasting_outage_fails_the_turn_after_a_minute_and_repeats_no_tool():
     ran = []
 
     async def pay() -> None:
         ran.append(1)
 
-    with fake_server(Say(calls=[("pay", {})]), Fail(500)) as server:
-        settings = Settings(model="openai:any", base_url=server.base_url("openai"))
-        async with open_runtime(settings, responder=Agent(tools=[pay])) as runtime:
-            with pytest.raises(TurnFailed, match="500"):
-                await runtime.ask("a", "go")
-    assert (len(server.requests), ran) == (4, [1])
+    wire = Mock("openai", stream("openai", calls=[("pay", {})]), httpx.Response(500))
+    async with open_runtime(responder=Agent(tools=[pay]), model=lambda _: wire.model) as runtime:
+        with pytest.raises(TurnFailed, match="500"):
+            await runtime.ask("a", "go")
+    assert ran == [1]
+    assert 59 < wire.times[-1] - wire.times[0] < 70
+    assert len(wire.requests) < 18
 
 
 @virtual_time

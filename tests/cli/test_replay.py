@@ -78,7 +78,7 @@ def test_losing_the_state_folder_adds_no_second_entry(shell, vault, three):
 
 
 def test_failed_reviews_are_counted_and_the_next_run_retries_them(shell, model, vault, three):
-    model("Fine.", Fail(500, "out of order"))
+    model("Fine.", Fail(400, "out of order"))
     result = shell.run("replay", three, SMARTHOLE_MAX_CONCURRENT_REFLECTIONS="1")
     assert result.status == 1
     assert "Replayed 3 conversations: 1 new entry" in result.out

@@ -27,6 +27,8 @@ class Mock:
         self.shown = []
         self._answers = answers
         self.client = httpx.AsyncClient(transport=httpx.MockTransport(self._answer))
+        if provider == "openai":  # Its own address speaks the Responses API.
+            options.setdefault("base_url", "http://localhost/v1")
         self.model = MODELS[provider](self.client, "tiny", **options)
 
     @property

@@ -57,6 +57,29 @@ def chunk(finish_reason=None, **delta):
     return {"choices": [{"index": 0, "delta": delta, "finish_reason": finish_reason}]}
 
 
+def response(*items, status="completed", **fields):
+    """The events of a whole answer in the Responses API."""
+    for index, item in enumerate(items):
+        for part in item.get("content", ()) if item["type"] == "message" else ():
+            if part["type"] == "output_text":
+                yield {"type": "response.output_text.delta", "delta": part["text"]}
+        yield {"type": "response.output_item.done", "output_index": index, "item": item}
+    usage = {"input_tokens": INPUT_TOKENS, "output_tokens": OUTPUT_TOKENS}
+    whole = {"status": status, "output": items, "usage": usage, **fields}
+    yield {"type": f"response.{status}", "response": whole}
+
+
+def message_item(text, name="msg_1"):
+    content = [{"type": "output_text", "text": text, "annotations": []}]
+    return {
+        "type": "message",
+        "id": name,
+        "role": "assistant",
+        "status": "completed",
+        "content": content,
+    }
+
+
 def _anthropic_events(words, calls, stop_reason):
     usage = {"input_tokens": INPUT_TOKENS - 5, "cache_read_input_tokens": 5, "output_tokens": 1}
     yield {"type": "message_start", "message": {"usage": usage}}

@@ -154,7 +154,14 @@ async def test_thinking_goes_back_unchanged_and_in_order():
 
     await mock.complete(Request([*HELLO.messages, completion.as_message()]))
     signed = THINKING | {"signature": "sig"}
-    replayed = [signed | {"thinking": "Hm."}, text, redacted, signed, call]
+    replayed = [
+        signed | {"thinking": "Hm."},
+        text,
+        redacted,
+        signed,
+        call,
+        {"type": "invented_later"},
+    ]
     assert mock.body["messages"][1]["content"] == replayed
 
 

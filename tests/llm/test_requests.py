@@ -1,4 +1,5 @@
 import functools
+from dataclasses import replace
 from types import MappingProxyType
 
 import httpx
@@ -14,7 +15,14 @@ from smarthole_actors.llm import (
     ToolSpec,
     UserMessage,
 )
-from smarthole_actors.llm.history import CLOSING, OPENING, UNANSWERED, UserTurn, alternating
+from smarthole_actors.llm.history import (
+    CLOSING,
+    OPENING,
+    UNANSWERED,
+    UserTurn,
+    alternating,
+    universal_id,
+)
 from smarthole_actors.testing import run_in_virtual_time
 from tests.llm.mock import Mock, each_provider
 from tests.llm.streams import stream
@@ -40,8 +48,11 @@ STATES = st.sampled_from(
     [
         None,
         "another model's",
-        {"anthropic": [THINKING, {"type": "text", "text": "Hi"}, THINKING, {"type": "tool_use"}]},
-        {"openai": {"reasoning": "Hm."}},
+        {
+            "from": "tiny at api.anthropic.com/v1/messages",
+            "replay": [THINKING, {"type": "text", "text": "Hi"}, THINKING, {"type": "tool_use"}],
+        },
+        {"from": "another", "replay": {"reasoning": "Hm."}},
     ]
 )
 MESSAGES = st.lists(
@@ -52,9 +63,18 @@ MESSAGES = st.lists(
 )
 
 
+def with_own_ids(message, number):
+    if "anthropic" not in str(getattr(message, "provider_state", None)):
+        return message
+    calls = tuple(replace(call, id=f"toolu_{number}") for call in message.tool_requests)
+    return replace(message, tool_requests=calls)
+
+
 @each_provider
 @given(messages=MESSAGES, system=TEXT)
 def test_any_list_of_messages_is_encoded_validly(provider, messages, system):
+    if provider == "anthropic":  # Only ids that it gave itself come with its own state.
+        messages = [with_own_ids(each, n) for n, each in enumerate(messages)]
     mock = Mock(provider, stream(provider, "OK"))
     run_in_virtual_time(functools.partial(mock.complete, Request(messages, system)))
     CHECK_REQUEST[provider](mock.body)
@@ -71,10 +91,11 @@ def test_mending_keeps_all_that_was_said():
         ToolResult("lost", "42"),
         AssistantMessage("Stopped"),
     ]
-    results = (ToolResult("a", "(no output)"), ToolResult("call_1", UNANSWERED, is_error=True))
+    second = universal_id("1")
+    results = (ToolResult("a", "(no output)"), ToolResult(second, UNANSWERED, is_error=True))
     assert alternating(messages) == [
         UserTurn(text=OPENING),
-        AssistantMessage("Welcome\n\nLooking", (call, ToolRequest("call_1", "find", {}))),
+        AssistantMessage("Welcome\n\nLooking", (call, ToolRequest(second, "find", {}))),
         UserTurn(results, "Stop\n\nResult of an earlier tool call: 42"),
         AssistantMessage("Stopped"),
         UserTurn(text=CLOSING),
@@ -108,17 +129,17 @@ async def test_a_request_to_anthropic():
 
 
 @virtual_time
-async def test_a_request_to_openai():
+async def test_a_request_in_chat_completions():
     mock = Mock("openai", stream("openai"), api_key="secret\n", max_output_tokens=9)
     await mock.complete(TOOL_LOOP)
-    assert mock.requests[0].url == "https://api.openai.com/v1/chat/completions"
+    assert mock.requests[0].url == "http://localhost/v1/chat/completions"
     assert mock.requests[0].headers["authorization"] == "Bearer secret"
     function = {"name": "find", "arguments": '{"q":"milk"}'}
     call = {"id": "a", "type": "function", "function": function}
     tool = {"name": "find", "description": "Search.", "parameters": PARAMETERS}
     assert mock.body == {
         "model": "tiny",
-        "max_completion_tokens": 9,
+        "max_tokens": 9,
         "stream": True,
         "stream_options": {"include_usage": True},
         "messages": [
@@ -138,7 +159,7 @@ async def test_a_compatible_server_gets_the_old_limit_field_unless_told(field):
     await mock.complete()
     assert mock.requests[0].url == "http://localhost/v1/chat/completions"
     assert "authorization" not in mock.requests[0].headers
-    assert mock.body[field or "max_tokens"] == 4_096
+    assert mock.body[field or "max_tokens"] == 32_000
 
 
 @virtual_time

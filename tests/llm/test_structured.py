@@ -9,7 +9,7 @@ from smarthole_actors.errors import InvalidInput, InvalidModelOutput
 from smarthole_actors.llm import complete_json
 from smarthole_actors.llm.structured import strict_schema
 from tests.llm.mock import HELLO, Mock, each_provider
-from tests.llm.streams import stream
+from tests.llm.streams import message_item, response, sse, stream
 from tests.llm.wire_rules import CHECK_REQUEST, check_strict_schema
 from tests.support import virtual_time
 
@@ -77,7 +77,10 @@ async def test_an_answer_becomes_an_instance(provider, text):
 @pytest.mark.parametrize("base_url", [None, "http://localhost"])
 @virtual_time
 async def test_only_a_compatible_server_gets_the_schema_in_its_prompt(provider, base_url):
-    mock = Mock(provider, stream(provider, '{"value": 4}'), base_url=base_url)
+    answer = stream(provider, '{"value": 4}')
+    if (provider, base_url) == ("openai", None):
+        answer = sse(*response(message_item('{"value": 4}')))
+    mock = Mock(provider, answer, base_url=base_url)
     await complete_json(mock.model, HELLO, Score)
     assert (b"follows this schema" in mock.requests[0].content) == bool(base_url)
 
