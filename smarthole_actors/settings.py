@@ -152,6 +152,11 @@ class Settings(BaseModel):
     memory_scope: Annotated[Literal["key", "user"], BeforeValidator(_lower_case)] = "key"
     memory_budget: Annotated[Count, Field(ge=500)] = 4_000
 
+    review_workspaces_folder: VaultPath = "workspace"
+    review_tasks_folder: VaultPath = "tasks"
+    review_journal_folder: VaultPath | None = None
+    review_daily_reports_folder: VaultPath = "reports/daily"
+
     idle_timeout: Timeout = timedelta(minutes=30)
     turn_timeout: Timeout = timedelta(minutes=10)
     reflection_timeout: Timeout = timedelta(minutes=5)

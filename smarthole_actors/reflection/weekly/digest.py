@@ -4,7 +4,7 @@ import itertools
 import posixpath
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from itertools import chain, product
 from typing import NamedTuple
@@ -44,6 +44,21 @@ _DECISION_HEADINGS = [
 ]
 _GOAL = re.compile(
     rf"{_NUMBERING}(?:goals?|objectives?|ziel|objectif|objetivo|цель|目[標标的]|ゴール|목표)\W*$"
+)
+_REJECTED = (
+    r"reject|discard|dismiss|declined|ruled out|abandon|supersed|dropped|why not|against|❌"
+    r"|not (?:chosen|taken|selected|adopted|picked)|verworfen|abgelehnt|rejet|écart|rechazad"
+    r"|descartad|отклон|却下|不採用|見送|否决|기각"
+)
+_OPTIONS = (
+    r"\boption|alternati|considered|candidates|choices|possibilit|\bpros\b|\bcons\b|compar"
+    r"|looked at|evaluated|shortlist|trade-?off|opcion|opzion|opç|möglichkeit|вариант|альтернатив"
+    r"|選択肢|代替|候補|検討|备选|选项|대안|선택지|후보"
+)
+_CHOSEN = re.compile(r"chosen|selected|accepted|adopted|winner|picked|✅|採用")
+_ABOUT_REJECTED, _ABOUT_OPTIONS = re.compile(_REJECTED), re.compile(_OPTIONS)
+_MARKED_REJECTED = re.compile(
+    rf"~~.*~~|\W*❌|\W*(?:{_REJECTED})\w*(?: \w+)?\W*:|.*[(—\u2013:-] *(?:{_REJECTED})\w*\W*$"
 )
 _CHECKBOX = re.compile(r"^\[[ xX]\] +|^\[![\w-]+\][-+]? *")
 
@@ -98,13 +113,15 @@ def digest(notes: NoteReader, decisions: Iterable[DecisionNote]) -> list[DigestE
     def rank(each: DecisionNote) -> tuple[int, int, int, str]:
         return -each.weight * each.mentions, -each.weight, -each.day.toordinal(), each.path
 
-    entries = []
-    for decision in sorted(decisions, key=rank)[:MAX_ENTRIES]:
+    entries, ranked = [], sorted(decisions, key=rank)
+    beyond = [each.path for each in ranked[MAX_ENTRIES:]]
+    notes.warn.of_all(f"The digest holds {MAX_ENTRIES} entries, and had no room for", beyond)
+    for decision in ranked[:MAX_ENTRIES]:
         if (note := notes.read(decision.path)) is None:
             continue
         sections = _outline(note.body)
         name = _title_of(decision.path, note, sections)
-        summary = _goal(name, sections) if decision.kind == "task" else _decision(sections)
+        summary = _goal(name, sections) if decision.kind == "task" else _decision(_chosen(sections))
         entries.append(
             DigestEntry(decision.day, decision.kind, summary or name, name, decision.path)
         )
@@ -120,9 +137,66 @@ def _decision(sections: list[Section]) -> str:
     # If the decision's own section has only a table or code, another section would mislead.
     if words or named:
         return words
-    first = [index for index in below_title if sections[index].level == 2]
-    leads = (_lead(sections, index) for index in [*first[:1], *range(len(sections))])
+    first = [index for index in below_title if sections[index].level == 2][:1]
+    # A list under a heading that we cannot read may be the options, so an opening line goes first.
+    first = [index for index in first if all(len(each) == 1 for each in sections[index].blocks[:1])]
+    leads = (_lead(sections, index) for index in [*first, *range(len(sections))])
     return next(filter(None, leads), "")
+
+
+def _chosen(sections: list[Section]) -> list[Section]:
+    """Without the sections and lines on what was only considered, or was turned down."""
+    kept: list[Section] = []
+    above: list[tuple[int, str]] = []
+    for section in sections:
+        above = [(level, kind) for level, kind in above if level < section.level]
+        kind = _kind_of(section, above[-1][1] if above else "other")
+        above.append((section.level, kind))
+        if kind == "chosen":
+            # It says what was decided, as a heading "Decision: ..." does.
+            section = replace(section, heading=f"Decision: {section.heading}")
+        if kind not in ("rejected", "options"):
+            kept.append(replace(section, blocks=list(_chosen_blocks(section.blocks, kind))))
+        elif section.level == 2:
+            kept.append(Section(2, ""))  # Or the next would pass for the note's first.
+    return kept
+
+
+def _kind_of(section: Section, parent: str) -> str:
+    heading = gist(section.heading[:200])
+    if section.level < 2 or parent == "rejected":
+        return parent
+    if _BARE.match(heading) or _STATED.match(heading):
+        return (
+            "rejected" if heading.endswith(")") and _ABOUT_REJECTED.search(heading) else "decision"
+        )
+    if _ABOUT_REJECTED.search(heading):
+        return "rejected"
+    if _CHOSEN.search(heading):
+        return "chosen" if parent == "options" else "decision"
+    is_one_option = parent == "decision" and not re.search(
+        "considered|options|alternatives", heading
+    )
+    return "options" if _ABOUT_OPTIONS.search(heading) and not is_one_option else parent
+
+
+def _chosen_blocks(blocks: list[list[str]], kind: str) -> Iterable[list[str]]:
+    after_label = False
+    for block in blocks:
+        label, colon, rest = gist(block[0][:200].replace("*", "")).partition(":")
+        is_label = (
+            bool(colon)
+            and len(block) == 1
+            and not (_CHOSEN.search(label) and not _ABOUT_REJECTED.search(label))
+            and re.match(rf"\W*(?:\w+ ){{0,2}}(?:{_REJECTED}|{_OPTIONS})\w*(?: \w+)?\W*$", label)
+            and (kind != "decision" or not re.match(r"\W*option \w+$", label))
+        )
+        if not is_label and not after_label:
+            has_tick = any(line.lower().startswith("[x]") for line in block)
+            lines = [line for line in block if not (has_tick and line.startswith("[ ]"))]
+            if lines := [line for line in lines if not _MARKED_REJECTED.match(gist(line[:200]))]:
+                yield lines
+        after_label = bool(is_label) and not rest.strip()
 
 
 def _under_headings(

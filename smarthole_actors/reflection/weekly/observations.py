@@ -1,7 +1,7 @@
 """The second batch: what the journal shows about its author."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
@@ -20,7 +20,7 @@ from smarthole_actors.reflection.weekly.model_calls import (
     path_key,
 )
 from smarthole_actors.reflection.weekly.results import Warnings
-from smarthole_actors.reflection.weekly.survey import JOURNAL, DatedNote, NoteReader, Survey
+from smarthole_actors.reflection.weekly.survey import DatedNote, NoteReader, Survey
 
 MAX_CANDIDATES = 10
 
@@ -72,7 +72,7 @@ async def extract_observations(
     calls: ModelCalls,
     survey: Survey,
     actors: int,
-    budget: CallBudget,
+    tokens: int,
     approved_before: Sequence[str],
     ticked: Sequence[str],
 ) -> BatchResult[Observation]:
@@ -81,24 +81,39 @@ async def extract_observations(
         DatedNote(each.day, each.path) for each in survey.decisions if each.kind == "decision"
     ]
     inputs = sorted([*survey.journal, *decisions])
-    earlier = fit_excerpts(({"text": text} for text in approved_before), budget.room // 5)
+    journal = {each.path for each in survey.journal}
+    sizes = await calls.blocking(
+        lambda: [json_size(_excerpt(calls.notes, each, journal)) + 1 for each in inputs]
+    )
+    # A pattern shows only to one who reads its entries side by side. So as few actors as can hold
+    # them all read them, dealt out in turn so that each sees the whole period.
+    for count in range(1, min(actors, len(inputs)) + 1):
+        budget = CallBudget.of(tokens // count, calls.settings)
+        earlier = fit_excerpts(({"text": text} for text in approved_before), budget.room // 5)
+        room = budget.room - json_size(earlier)
+        if all(sum(sizes[first::count]) <= room for first in range(count)):
+            break
     most = max(1, min(MAX_CANDIDATES, budget.answer_tokens // _TOKENS_PER_CANDIDATE))
     task = _TASK.format(start=survey.period.start, end=survey.period.end, most=most)
 
+    unread: list[str] = []
+
     async def extract(number: int, share: list[DatedNote]) -> BatchResult[Observation]:
-        excerpts = _excerpts(calls.notes, share)
-        room = budget.room - json_size(earlier)
+        # The journal before the decisions, and the newest first.
+        share = sorted(share, key=lambda each: (each.path in journal, each), reverse=True)
+        excerpts = (_excerpt(calls.notes, each, journal) for each in share)
         shown = await calls.blocking(functools.partial(fit_excerpts, excerpts, room))
+        unread.extend(each.path for each in share[len(shown) :])
         if not shown:
             return BatchResult(left_out=len(share))
+        shown.sort(key=lambda excerpt: (excerpt["date"], excerpt["path"]))
         material = {"notes": shown, "approved": [each["text"] for each in earlier]}
         answer = await calls.ask(f"observations {number}", task, material, ObservationExtraction)
         candidates = _checked(answer, shown, calls.notes.warn) if answer else []
         return BatchResult(candidates, int(answer is None), len(share) - len(shown))
 
-    # Dealt out in turn, so that each actor sees the whole period, and a habit recur in it.
-    shares = [inputs[first::actors] for first in range(min(actors, len(inputs)))]
-    found = await for_each(shares, extract)
+    found = await for_each([inputs[first::count] for first in range(count)], extract)
+    calls.notes.warn.of_all("The token budget left out", unread)
     merged = await _merge(calls, [item for each in found for item in each.items], ticked)
     return BatchResult(
         _best(merged.items, ticked),
@@ -107,13 +122,11 @@ async def extract_observations(
     )
 
 
-def _excerpts(notes: NoteReader, share: list[DatedNote]) -> Iterable[Excerpt]:
-    """The journal before the decisions, and the newest first."""
-    for day, path in sorted(share, key=lambda n: (n.path.startswith(JOURNAL), n), reverse=True):
-        text = notes.body(path)
-        if not path.startswith(JOURNAL):
-            text = "\n".join(text.split("\n")[:_LINES_OF_A_DECISION])
-        yield {"path": path, "date": str(day), "text": text}
+def _excerpt(notes: NoteReader, note: DatedNote, journal: Collection[str]) -> Excerpt:
+    text = notes.body(note.path)
+    if note.path not in journal:
+        text = "\n".join(text.split("\n")[:_LINES_OF_A_DECISION])
+    return {"path": note.path, "date": str(note.day), "text": text}
 
 
 def _checked(

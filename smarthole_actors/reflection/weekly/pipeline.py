@@ -37,7 +37,6 @@ from smarthole_actors.reflection.weekly.results import Contradiction, OnProgress
 from smarthole_actors.reflection.weekly.survey import NoteReader, Survey, stale_workspaces
 from smarthole_actors.reflection.weekly.themes import Theme, extract_stances, group_themes
 from smarthole_actors.settings import Settings
-from smarthole_actors.text import counted
 from smarthole_actors.vault.files import Folder
 from smarthole_actors.vault.markdown import plain
 from smarthole_actors.vault.writer import VaultWriter
@@ -171,10 +170,8 @@ async def _report_contents(
     on_progress: OnProgress,
 ) -> ReportContents:
     blocking = supervisor.run_blocking
-    survey = Survey(notes, period)
+    survey = Survey(notes, period, settings)
     steps = await blocking(survey.steps)
-    if not steps:
-        notes.warn("The vault has nothing in workspace/, tasks/ or inbox/journal/.")
     for done in range(0, len(steps), _STEPS_AT_A_TIME):
         on_progress("reading", done, len(steps))
         await blocking(functools.partial(_do_all, steps[done : done + _STEPS_AT_A_TIME]))
@@ -203,30 +200,24 @@ def _do_all(steps: Sequence[Callable[[], None]]) -> None:
 async def _with_model(
     calls: ModelCalls, survey: Survey, contents: ReportContents
 ) -> ReportContents:
-    """Both batches run at once, and share the tokens evenly among their actors."""
+    """Both batches run at once, and share the tokens evenly."""
     notes, period = survey.notes, survey.period
     actors = actors_per_batch(len(survey.workspaces))
     batches = bool(survey.workspaces) + bool(survey.journal)
-    budget = CallBudget.of(EXTRACTION_TOKENS // (actors * batches), calls.settings)
+    tokens = EXTRACTION_TOKENS // batches
+    budget = CallBudget.of(tokens // actors, calls.settings)
     themes, observations = contents.themes, contents.observations
 
     async def find_themes() -> None:
         nonlocal themes
         stances = await extract_stances(calls, period, survey.workspaces, actors, budget)
         themes = await group_themes(calls, stances, survey.daily_reports)
-        if themes.left_out:
-            notes.warn(f"The token budget left out {counted(themes.left_out, 'workspace')}.")
 
     async def find_observations() -> None:
         nonlocal observations
         before = await calls.blocking(lambda: _approved(notes, _previous(notes, period)))
         ticked = await calls.blocking(lambda: _approved(notes, period))
-        observations = await extract_observations(calls, survey, actors, budget, before, ticked)
-        if observations.left_out:
-            left_out = counted(
-                observations.left_out, "journal entry or decision", "journal entries and decisions"
-            )
-            notes.warn(f"The token budget left out {left_out}.")
+        observations = await extract_observations(calls, survey, actors, tokens, before, ticked)
 
     async with open_nursery() as nursery:
         if survey.workspaces:

@@ -1,12 +1,12 @@
 """What the review hands to its caller."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
-from smarthole_actors.text import well_formed
+from smarthole_actors.text import counted, well_formed
 
 logger = logging.getLogger("smarthole_actors.reflection.weekly")
 
@@ -50,3 +50,8 @@ class Warnings:
         if sentence not in self.given:
             self.given[sentence] = None
             logger.warning("%s", sentence)
+
+    def of_all(self, what_happened: str, paths: Collection[str]) -> None:
+        """One sentence that names each of these notes, if there are any."""
+        if paths:
+            self(f"{what_happened} {counted(len(paths), 'note')}: {', '.join(sorted(paths))}.")

@@ -4,20 +4,26 @@ A note that cannot be used is named in a warning, and the rest goes on. No note'
 """
 
 import functools
+import os
+import posixpath
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from smarthole_actors.errors import InvalidInput, StorageError
 from smarthole_actors.masking import mask_secrets
+from smarthole_actors.reflection.weekly.daily_notes import CONFIGURATION, DailyNotes
 from smarthole_actors.reflection.weekly.markup import spaced
-from smarthole_actors.reflection.weekly.period import Period, read_day
+from smarthole_actors.reflection.weekly.period import REPORTS, Period, read_day
 from smarthole_actors.reflection.weekly.results import Warnings
+from smarthole_actors.settings import Settings
 from smarthole_actors.text import decode, well_formed
 from smarthole_actors.vault.files import Folder
-from smarthole_actors.vault.notes import BrokenFrontMatter, Note, read_note
+from smarthole_actors.vault.notes import BrokenFrontMatter, Note, read_note, stem_of
+
+Kind: TypeAlias = Literal["decision", "task"]
 
 NOTE_BYTES = 1024 * 1024
 
@@ -25,6 +31,26 @@ _ENTITY = re.compile(r"\b(?:people|orgs|projects)/\w[\w-]*", re.IGNORECASE)
 
 JOURNAL = "inbox/journal"
 
+_ORGANIZED = "/_organized/"
+_FOLDER_SETTINGS = (
+    "review_workspaces_folder",
+    "review_tasks_folder",
+    "review_journal_folder",
+    "review_daily_reports_folder",
+)
+_STATUSES = {
+    "active": (
+        *("active", "in progress", "inprogress", "ongoing", "doing", "open", "started", "wip"),
+        *("current", "underway", "in review"),
+    ),
+    "completed": ("completed", "complete", "done", "finished", "closed", "resolved", "shipped"),
+    "resting": (
+        *("on hold", "pilot", "planning", "draft", "waiting", "someday", "cancelled", "canceled"),
+        *("todo", "to do"),
+    ),
+}
+_FINISHED_AT = ("updated", "modified", "created", "date")
+_OTHER_TEXT = (".txt", ".markdown")
 _MAIN_FILES = ("_workspace.md", "_session.md", "_project.md")
 _GUIDES = ("claude.md", "agents.md", "readme.md")
 _NUMBER = re.compile(r"\d+")
@@ -50,6 +76,22 @@ class NoteReader:
             self.warn(f"{folder} was left out. {error}")
             return []
         return [name for name in names if not name.startswith(".")]
+
+    def files(self, folder: str, *, but: Collection[str] = ()) -> list[str]:
+        """The paths of the files below a folder, at any depth."""
+        paths, pending, visited = [], [folder], set()
+        while pending:
+            folder = pending.pop()
+            if (real := os.path.realpath(self._folder.root / folder)) in visited:
+                continue  # A link may lead back up.
+            visited.add(real)
+            for name in self.names(folder):
+                path = posixpath.join(folder, name)
+                if not os.path.isdir(self._folder.root / path):  # noqa: PTH112 - it never raises
+                    paths.append(path)
+                elif path not in but:
+                    pending.append(path)
+        return sorted(paths)
 
     def content(self, path: str, limit: int | None = None) -> bytes | None:
         """`None` if it is missing or cannot be read."""
@@ -147,7 +189,7 @@ class DecisionNote(NamedTuple):
 
     day: date
     path: str
-    kind: Literal["decision", "task"]
+    kind: Kind
     weight: int
     mentions: int
 
@@ -158,6 +200,7 @@ class Survey:
 
     notes: NoteReader
     period: Period
+    settings: Settings
     workspaces: list[Workspace] = field(default_factory=list)
     decisions: list[DecisionNote] = field(default_factory=list)
     journal: list[DatedNote] = field(default_factory=list)
@@ -165,22 +208,57 @@ class Survey:
 
     def steps(self) -> list[Callable[[], None]]:
         """The work in small pieces, between which progress is shown and cancelling works."""
-        names = self.notes.names
-        entries = {name: f"{JOURNAL}/{name}" for name in names(JOURNAL)}
-        entries |= {name: f"{JOURNAL}/_organized/{name}" for name in names(f"{JOURNAL}/_organized")}
-        daily = [f"reports/daily/{name}" for name in names("reports/daily")]
-        step = functools.partial
-        return [
-            *(step(self._workspace, f"workspace/{name}") for name in names("workspace")),
-            *(step(self._task, f"tasks/{name}") for name in names("tasks")),
-            *(step(self._dated, path, self.journal) for _, path in sorted(entries.items())),
-            *(step(self._dated, path, self.daily_reports) for path in daily),
+        notes, settings, step = self.notes, self.settings, functools.partial
+        daily = DailyNotes.parse(notes.content(CONFIGURATION))
+        workspaces = settings.review_workspaces_folder
+        reports = notes.files(settings.review_daily_reports_folder)
+        steps: list[Callable[[], None]] = [
+            *(step(self._workspace, f"{workspaces}/{name}") for name in notes.names(workspaces)),
+            *(step(self._task, path) for path in _tasks(notes.files(settings.review_tasks_folder))),
+            *(step(self._dated, path, daily, self.journal) for path in self._journal_files(daily)),
+            *(step(self._dated, path, daily, self.daily_reports) for path in reports),
         ]
+        for name in _FOLDER_SETTINGS:
+            folder = getattr(settings, name)
+            if folder != Settings.model_fields[name].default and not notes.names(folder):
+                notes.warn(f"There is nothing in {folder}/. Check the setting {name}.")
+        if not steps:
+            notes.warn(
+                f"The vault has nothing in {workspaces}/, {settings.review_tasks_folder}/ or "
+                f"{settings.review_journal_folder or JOURNAL}/. The settings "
+                f"{', '.join(_FOLDER_SETTINGS)} name other folders."
+            )
+        return steps
+
+    def _journal_files(self, daily: DailyNotes) -> list[str]:
+        """If no folder is known to be the journal, every note that is named for a day is."""
+        notes, settings = self.notes, self.settings
+        chosen = settings.review_journal_folder
+        folders = [chosen] if chosen else [JOURNAL, daily.folder.strip("/ ")]
+        paths = [path for folder in folders if folder for path in notes.files(folder)]
+        if not chosen and not paths:
+            taken = [*filter(None, (getattr(settings, name) for name in _FOLDER_SETTINGS)), REPORTS]
+            paths = [p for p in notes.files("", but=taken) if _is_note(p) and daily.day_of(p)]
+        entries = {path: path for path in paths if _ORGANIZED not in path}
+        entries |= {path.replace(_ORGANIZED, "/"): path for path in paths if _ORGANIZED in path}
+        return [path for _, path in sorted(entries.items())]
 
     def _workspace(self, folder: str) -> None:
-        names = self.notes.names(folder)
-        artifacts = self._artifacts(folder, names)
-        path = _first_of(_MAIN_FILES, folder, names)
+        """A folder, or one note that stands for a piece of work."""
+        paths = list(filter(_is_markdown, self.notes.files(folder)))
+        spelled = {path.removeprefix(f"{folder}/").lower(): path for path in paths}
+        main_names = (
+            *_MAIN_FILES,
+            f"{stem_of(folder + '.md').lower()}.md",
+            "index.md",
+            "readme.md",
+        )
+        path = next((spelled[name] for name in main_names if name in spelled), None)
+        if not paths and _is_note(folder):
+            path = folder
+        artifacts = self._artifacts(each for each in paths if each != path and _is_note(each))
+        if path is None and not all(artifact.is_decision for artifact in artifacts):
+            self.notes.warn(f"{folder} is in no theme. Give it a _workspace.md with a status.")
         workspace = self._main_file(folder, path, list(artifacts)) if path else None
         if workspace:
             self.workspaces.append(workspace)
@@ -191,67 +269,78 @@ class Survey:
             if artifact.is_decision and artifact.created and artifact.created in self.period
         ]
 
-    def _artifacts(self, folder: str, names: list[str]) -> dict[Artifact, int]:
+    def _artifacts(self, paths: Iterable[str]) -> dict[Artifact, int]:
         """Each with its number of mentions, if it is a decision."""
         found = {}
-        for name in filter(_is_note, names):
-            path = f"{folder}/{name}"
+        for path in paths:
+            name = posixpath.basename(path)
             if name.startswith("_") or (note := self.notes.read(path)) is None:
                 continue
             numbered, is_decision = _NUMBER.match(name), _keyword(note, "type") == "decision"
-            if not (numbered or is_decision):
-                continue
-            created = self.notes.day(path, note, "created", "date", "updated")
+            created = self.notes.day(path, note, "created", "date", "updated") or read_day(name)
             if is_decision and created is None:
                 self.notes.warn(f"{path} has no created date, so it is in no period's digest.")
-            if numbered and (created is None or created <= self.period.end):
-                artifact = Artifact(created, int(numbered[0]), path, is_decision)
+            if created is None or created <= self.period.end:
+                artifact = Artifact(created, int(numbered[0]) if numbered else 0, path, is_decision)
                 found[artifact] = len(mentions(note)) if is_decision else 0
-            elif created in self.period:
-                self.notes.warn(f"{path} was left out. Start its name with a number, as in 001-.")
         return found
 
     def _main_file(self, folder: str, path: str, artifacts: list[Artifact]) -> Workspace | None:
         if (note := self.notes.read(path)) is None:
             return None
-        status = _keyword(note, "status")
-        if not status:
-            self.notes.warn(f"{path} was left out. Its front matter has no status.")
-        if status not in ("active", "completed"):
+        if path == folder and _keyword(note, "type") == "decision":
+            self._finished(path, note, "decision", _INACTIVE_WEIGHT)
             return None
-        created = self.notes.day(path, note, "created")
-        updated = self.notes.day(path, note, "updated") or created
+        if (status := self._status(path, note)) is None:
+            return None
+        if status == "resting":
+            if read_day(note.text("updated")) in self.period:
+                self.notes.warn(f"{path} was left out: it is neither active nor completed.")
+            return None
+        created = self.notes.day(path, note, "created", "date")
+        updated = self.notes.day(path, note, "updated", "modified") or created
         if updated is None:
             self.notes.warn(f"{path} has no created or updated date, so its age is not known.")
         if created and created > self.period.end:
             return None
         if status == "completed" and updated not in self.period:
             return None
-        name = note.text("name") or folder.partition("/")[2]
+        name = note.text("name") or (
+            stem_of(path) if path == folder else posixpath.basename(folder)
+        )
         artifacts.sort(key=lambda each: (each.created or date.min, each.number), reverse=True)
         return Workspace(folder, path, name, status == "active", updated, mentions(note), artifacts)
 
-    def _task(self, entry: str) -> None:
-        path = _first_of(("_task.md",), entry, self.notes.names(entry))
-        if path is None and not _is_note(entry):
-            return
-        path = path or entry
-        note = self.notes.read(path)
-        if note is None or _keyword(note, "status") != "done":
-            return
-        day = self.notes.day(path, note, "updated", "created")
+    def _status(self, path: str, note: Note) -> str | None:
+        """`active`, `completed` or `resting`, however it is worded. Any other is warned of."""
+        typed = _keyword(note, "status")
+        words = " ".join(re.findall(r"[^\W\d_]+", typed))
+        status = next((name for name, alike in _STATUSES.items() if words in alike), None)
+        if status is None:
+            unknown = f"Its status {typed!r:.40} is not known: write active, done or on-hold."
+            problem = unknown if typed else "Its front matter has no status."
+            self.notes.warn(f"{path} was left out. {problem}")
+        return status
+
+    def _task(self, path: str) -> None:
+        if (note := self.notes.read(path)) and self._status(path, note) == "completed":
+            self._finished(path, note, "task", _TASK_WEIGHT)
+
+    def _finished(self, path: str, note: Note, kind: Kind, weight: int) -> None:
+        fields = _FINISHED_AT if kind == "task" else ("created", "date", "updated")
+        day = self.notes.day(path, note, *fields)
         if day is None:
             self.notes.warn(f"{path} has no created or updated date, so it is in no digest.")
         elif day in self.period:
-            self.decisions.append(
-                DecisionNote(day, path, "task", _TASK_WEIGHT, len(mentions(note)))
-            )
+            self.decisions.append(DecisionNote(day, path, kind, weight, len(mentions(note))))
 
-    def _dated(self, path: str, into: list[DatedNote]) -> None:
-        day = read_day(path.rpartition("/")[2])
-        if not _is_note(path) or (day and day not in self.period):
+    def _dated(self, path: str, daily: DailyNotes, into: list[DatedNote]) -> None:
+        day = daily.day_of(path)
+        if day and day not in self.period:
             return
-        if (note := self.notes.read(path)) is None:
+        if path.lower().endswith(_OTHER_TEXT):
+            self.notes.warn(f"{path} was left out. Only notes that end in .md are read.")
+        if not _is_note(path) or (note := self.notes.read(path)) is None:
             return
         day = day or self.notes.day(path, note, "date", "created")
         if day is None:
@@ -260,14 +349,19 @@ class Survey:
             into.append(DatedNote(day, path))
 
 
-def _first_of(wanted: tuple[str, ...], folder: str, names: list[str]) -> str | None:
-    spelled = {name.lower(): name for name in names}
-    return next((f"{folder}/{spelled[name]}" for name in wanted if name in spelled), None)
+def _tasks(paths: list[str]) -> list[str]:
+    """Each note, except that a `_task.md` stands for its whole folder."""
+    mains = {path for path in paths if path.lower().endswith("/_task.md")}
+    folders = tuple(f"{posixpath.dirname(path)}/" for path in mains)
+    return [p for p in paths if p in mains or (_is_note(p) and not p.startswith(folders))]
+
+
+def _is_markdown(path: str) -> bool:
+    return path.lower().endswith(".md")
 
 
 def _is_note(path: str) -> bool:
-    name = path.rpartition("/")[2].lower()
-    return name.endswith(".md") and name not in _GUIDES
+    return _is_markdown(path) and posixpath.basename(path).lower() not in _GUIDES
 
 
 class StaleWorkspace(NamedTuple):

@@ -98,12 +98,14 @@ async def extract_stances(
     """Past the budget, the workspaces that were touched last are the ones that are read."""
     themes_per_actor = max(1, budget.answer_tokens // _TOKENS_PER_THEME)
     chosen = sorted(workspaces, key=_last_touched, reverse=True)[: actors * themes_per_actor]
+    unread = {workspace.path for workspace in workspaces}
 
     async def extract(number: int, share: list[Workspace]) -> BatchResult[Stance]:
         excerpts = _excerpts(calls.notes, share)
         material = await calls.blocking(functools.partial(fit_excerpts, excerpts, budget.room))
         shown = {excerpt["path"] for excerpt in material}
         read = [workspace for workspace in share if workspace.path in shown]
+        unread.difference_update(shown)
         if not read:
             return BatchResult(left_out=len(share))
         most = min(_MOST_THEMES, max(1, themes_per_actor // len(read)))
@@ -115,6 +117,7 @@ async def extract_stances(
 
     shares = [chosen[first::actors] for first in range(min(actors, len(chosen)))]
     found = await for_each(shares, extract)
+    calls.notes.warn.of_all("The token budget left out", unread)
     return BatchResult(
         [stance for each in found for stance in each.items],
         sum(each.failed for each in found),
@@ -160,7 +163,7 @@ def _checked(answer: ThemeExtraction, share: list[Workspace], warn: Warnings) ->
     """Keeps the themes of workspaces that the actor was given, and within their limits."""
     by_key = {path_key(each.name): each for each in share}
     for each in share:
-        spellings = (each.folder, each.path, each.folder.partition("/")[2])
+        spellings = (each.folder, each.path, each.folder.rpartition("/")[2])
         by_key |= dict.fromkeys(map(path_key, spellings), each)
     reversals = set(map(gist, answer.contradictions_signal))
     counts: Counter[str] = Counter()

@@ -101,6 +101,7 @@ async def test_the_digest_has_the_seven_best_by_weight_times_mentions(vault):
 
 @virtual_time
 async def test_only_the_periods_decisions_and_finished_tasks_count(vault):
+    vault.workspace("w", status="on-hold")
     vault.decision("w/1-monday", created="2026-01-12T00:00+09:00")
     vault.decision("w/2-sunday", created="2026-01-18T23:59-08:00")
     vault.decision("w/3-before", created="2026-01-11T23:59-08:00", updated="2026-01-14")

@@ -74,17 +74,17 @@ async def test_the_latest_report_is_the_one_whose_period_ends_last(vault):
 
 @pytest.mark.parametrize(("workspaces", "actors"), [(3, 3), (60, 5), (61, 8), (200, 8)])
 @virtual_time
-async def test_each_batch_has_five_actors_and_eight_above_sixty(vault, workspaces, actors):
+async def test_themes_have_five_actors_and_eight_above_sixty(vault, workspaces, actors):
     for number in range(workspaces):
         vault.workspace(f"w{number}")
         vault.journal(f"2026-01-13-{number:06}", "A day.")
     model, tasks = Reader(seconds=1), task_count()
     await vault.review(model=model)
-    assert [len(model.asked(kind)) for kind in ("themes", "observations")] == [actors, actors]
+    assert [len(model.asked(kind)) for kind in ("themes", "observations")] == [actors, 1]
     assert sum(map(len, model.asked("themes"))) == workspaces
-    assert len(set(map(id, model.clients))) == 2 * actors
+    assert len(set(map(id, model.clients))) == actors + 1
     assert all(client.is_closed for client in model.clients)
-    assert model.most_at_once == min(2 * actors, vault.settings.max_concurrent_reflections)
+    assert model.most_at_once == min(actors + 1, vault.settings.max_concurrent_reflections)
     assert task_count() == tasks
 
 
@@ -211,7 +211,8 @@ async def test_the_limits_of_each_section(vault):
         habits = range(12) if day < 14 else [11]
         for half in (0, 1):
             text = "\n".join(f"habit: H{n}." for n in habits if n % 2 == half)
-            vault.journal(f"2026-01-{day}-00000{half}", text)
+            # So long that each half goes to an actor of its own.
+            vault.journal(f"2026-01-{day}-00000{half}", text + "\n" + "word " * 4_000)
     result = await vault.review(model=Reader())
     assert (result.themes, result.contradictions, result.observations) == (5, 5, 10)
     assert vault.section("Cross-WS Themes").startswith("### Theme: T7")
@@ -305,7 +306,7 @@ async def test_every_actor_is_told_the_language(vault, language, rule, expected)
     if rule:
         vault.write(".claude/rules/personal-language.md", rule)
     await vault.review(model=model, language=language)
-    assert len(model.requests) == 10
+    assert len(model.requests) == 8
     assert all(expected in request.system for request in model.requests)
 
 
@@ -318,4 +319,4 @@ async def test_progress_goes_through_both_stages_to_their_ends(vault):
         vault.settings, model=model, on_progress=lambda *s: steps.append(s), now=NOW
     )
     assert steps[:2] == [("reading", 0, 14), ("reading", 14, 14)]
-    assert steps[-1] == ("asking", 8, 8)
+    assert steps[-1] == ("asking", 6, 6)

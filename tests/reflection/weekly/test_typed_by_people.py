@@ -1,5 +1,6 @@
 """A vault saved or spelled another way gives the same report, and its text stays text."""
 
+import os
 import re
 import sys
 
@@ -114,15 +115,18 @@ async def test_a_note_that_cannot_be_used_is_named_and_the_rest_goes_on(vault, c
         vault.write("workspace/b/_workspace.md", "# No front matter"): "no status",
         vault.write("workspace/good/001-a.md", "---\ntype: decision\n"): "no closing",
         vault.decision("good/002-b", created=None): "no created date",
-        vault.decision("good/pricing"): "Start its name with a number",
         vault.workspace("c", updated="01/02/2026"): "could mean two",
         vault.write("tasks/t/_task.md", "---\n- a list\n---\n"): "'name: value'",
-        vault.write("tasks/u/_task.md", "# Caf\xe9".encode("cp1252")): "not UTF-8",
-        vault.write("tasks/v/_task.md", "x" * 2_000_000): "first 1,048,576 bytes",
+        vault.write(
+            "tasks/u/_task.md", "---\nstatus: open\n---\n\xe9".encode("cp1252")
+        ): "not UTF-8",
+        vault.write(
+            "tasks/v/_task.md", "---\nstatus: open\n---\n" + "x" * 2**21
+        ): "first 1,048,576 bytes",
         vault.write("inbox/journal/idea.md", "Undated."): "gives a date",
-        "workspace/good/003-folder.md": "not a regular file",
+        "workspace/good/003-pipe.md": "not a regular file",
     }
-    (vault.root / "workspace/good/003-folder.md").mkdir()
+    os.mkfifo(vault.root / "workspace/good/003-pipe.md")
     result = await vault.review()
     assert result.stale_workspaces == 1
     assert len(result.warnings) == len(bad)
@@ -132,12 +136,11 @@ async def test_a_note_that_cannot_be_used_is_named_and_the_rest_goes_on(vault, c
 
 
 @virtual_time
-async def test_anything_may_follow_an_artifacts_number(vault):
-    for name in ("001 Entscheidung", "002_db", "003.決定", "004"):
+async def test_a_decision_may_have_any_name(vault):
+    for name in ("001 Entscheidung", "002_db", "003.決定", "004", "pricing"):
         vault.decision(f"w/{name}")
-    vault.note("workspace/w/scratch.md", created="soon")
     result = await vault.review()
-    assert (result.decisions, result.warnings) == (4, ())
+    assert (result.decisions, result.warnings) == (5, ())
 
 
 @virtual_time
