@@ -48,6 +48,8 @@ _PLACED = re.compile(
     | \bcurl\b[^\n]{0,200}?\ (?:-u|--user)[\ =]["']?[^\s:"']{1,100}+:
     | \bauthorization\\?["']?\ ?[:=]\ ?\\?["']?(?:basic|bearer|token|bot)\ +
     | \bbearer\ +(?=[\w.~+/-]{0,40}\d)(?=[\w.~+/-]{12})
+    | ://(?=[\w-]{20,200}@) | \bcookie:\ (?=[\w.-]{1,100}=) | \bmysql\w*\ [^\n]{0,200}?(?-i:\ -p)
+    | <(?:password|secret|token|api_?key)>
     | hooks\.slack\.com/services/ | discord(?:app)?\.com/api/webhooks/
     | [?&](?:key|sig|signature|x-amz-signature)=(?=[\w%+/-]{16})
     )(?P<secret> [^\s/"<>]{1,200}(?=@[\w\[]) | [^\s"'`<>&\\)]++ )""",
@@ -55,12 +57,13 @@ _PLACED = re.compile(
 )
 
 _PASSWORD = (
-    r"pass(?:word|wort|wd|phrase|code)|(?<![a-z])pwd|(?<=_)pass|contraseña|mot\ de\ passe|senha"
+    r"pass(?:word|wort|wd|phrase|code)|(?<![a-z])pwd?|(?<=_)pass|contraseña|mot\ de\ passe|senha"
     r"|kennwort|wachtwoord|hasło|пароль|密码|密碼|パスワード|비밀번호"
 )
 _TOKEN = (
     r"token|secret|credentials?|(?<![a-z])pin(?:\ code)?"
-    r"|(?:api|access|secret|private|account|auth|license|signing|encryption)[\ _-]?key|(?<=_)key"
+    r"|(?:api|access|secret|private|account|auth|license|signing|encryption)[\ _-]?key"
+    r"|(?<=_)key|(?<![a-z])key"
 )
 _LOOK_AHEAD = 200
 _REST = re.compile(r"[\w+/=.-]*")
@@ -71,7 +74,7 @@ _NAMED = re.compile(
       (?: (?:\\?["']|\*\*|`)? [\ \t]{{0,20}} (?P<assigned>:=|=>|[:=：]) (?:\*\*(?=\ ))?
         | (?:\ (?:for|to|of|on|at|de|del|für)(?:\ [^\s:=]{{1,60}}){{1,4}}?)?
           (?P<said> \ (?:is|was|es|ist|lautet|est|é|è|to)(?:\ now)?(?::|(?=\ )) | :(?=\ )
-            | [是は는] )
+            | ['’]s(?=\ ) | [是は는] )
         | (?=\ ) )
       [\ \t]{{0,20}}+ )
     (?= (?P<quote>\\?["'`]|[“‘«]) (?P<quoted>[^\n]{{1,200}}?) (?:(?P=quote)|[”’»])
@@ -80,13 +83,14 @@ _NAMED = re.compile(
 )
 # Most text has none of these, and they are found many times faster than the patterns above.
 _LONG_WORD = re.compile(r"[\w.:=+/%\\-]{15,}", re.ASCII)
-_PLACE_HINT = re.compile("://|curl|authorization|bearer|slack|discord|=")
+_PLACE_HINT = re.compile("://|curl|authorization|bearer|slack|discord|mysql|</|=")
 _NAME_HINT = re.compile(
-    "pass|pwd|contras|senha|kennw|wachtw|hasło|пароль|密|パス|비밀|token|secret|credential|pin|key"
+    "pass|pw|contras|senha|kennw|wachtw|hasło|пароль|密|パス|비밀|token|secret|credential|pin|key"
 )
-_PLACEHOLDER = re.compile(r"\[masked|[<{\[(]|\$\{|\$[A-Z_]+\Z|[*•x.…]+\Z|[a-z_.]+[(\[]|\w+://")
+_PLACEHOLDER = re.compile(r"\\?\[masked|[<{\[(]|\$\{|\$[A-Z_]+\Z|[*•x.…]+\Z|[a-z_.]+[(\[]|\w+://")
 _DATE_OR_MEASURE = re.compile(r"\d{4}-\d\d-\d\d.*|\d+-?[a-z]+(?:-[a-z]+)*|[a-z]+-\d{1,3}")
 _ENDS_A_SENTENCE = re.compile(r"[.!]*+[ \t]*+(?:\r?\n|\Z)|[.!] ")
+_PASSPHRASE = re.compile(r"(?:[^\W\d_]{4,20} ){3,11}[^\W\d_]{4,20}(?=[.!,]|[ \t]*(?:\r?\n|\Z))")
 # What is said of a password, where the password itself might stand.
 _REMARK = re.compile(
     r"\w+(?:ed|ing|ly|ble)|(?:in)?(?:correct|valid|secure)|wrong|weak|strong|long|short|empty|blank"
@@ -171,6 +175,8 @@ def _named_secret(found: re.Match[str]) -> tuple[int, int]:
         is_secret = _looks_made_up(value, found["before"])
     elif found["quote"] or not value.replace("-", "").rstrip("!").isalpha():
         is_secret = found["assigned"] is not None or len(value) > 3
+    elif (phrase := _PASSPHRASE.match(found.string, start)) and _is_passphrase(phrase[0]):
+        return phrase.span()
     else:  # A plain word, which may as well be the sentence going on.
         stands_alone = found["before"].endswith("=") or _ENDS_A_SENTENCE.match(found.string, end)
         is_mixed = value[1:] != value[1:].lower() and not value.isupper()
@@ -178,14 +184,21 @@ def _named_secret(found: re.Match[str]) -> tuple[int, int]:
     return start, end if is_secret else start
 
 
+def _is_passphrase(words: str) -> bool:
+    """Four long words in a row are hardly a remark, which has short ones between them."""
+    return sum(bool(_REMARK.fullmatch(word)) for word in words.split()) < 2
+
+
 def _looks_made_up(value: str, name: str) -> bool:
     """Whether it is unlike a word, a number or the name of something."""
     name = name.lower()
     if name.startswith("pin"):
         return value.isdigit() and 4 <= len(value) <= 8
+    if re.match(r"key\b", name) and (len(value) < 20 or not value.isalnum()):
+        return False  # Chats, maps and tables have keys too.
     if " " in value or not value.isascii() or _DATE_OR_MEASURE.fullmatch(value[:40]):
         return False
     has_both = any(map(str.isdigit, value)) and any(map(str.isalpha, value))
     if _NAME.match(name.partition(" ")[0]) and name.startswith("pass"):
         return has_both and len(value) >= 6
-    return (has_both and len(value) >= 8) or (len(value) >= 20 and value.isalnum())
+    return (has_both and len(value) >= 8) or (len(value) >= 16 and value.isalnum())

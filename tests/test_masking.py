@@ -50,6 +50,13 @@ def test_a_secret_is_known_by_its_form(secret, around):
         ("my API key is {}.", "0a1b2c3d4e5f"),
         ("401, bad token {}", "0a1b2c3d4e5f"),
         ("My PIN is {}", "4821"),
+        ("My wifi password is {}.", "correct horse battery staple"),
+        ("the password's {}", "hunter2"),
+        ("Use the key {}", "0a1b2c3d4e" * 3),
+        ("mysql -uroot -p{} shop", "hunter2"),
+        ("<password>{}</password>", "swordfish"),
+        ("Cookie: {}", "session=0a1b2c"),
+        ("https://{}@example.org/r.git", "0a1b2c3d4e" * 3),
         ("token={} ok", "0a1b" * 200),
     ],
 )
@@ -62,6 +69,8 @@ def test_a_secret_is_known_by_its_place_or_its_name(around, secret):
     "text",
     [
         "I forgot my password. The password is wrong. My password is stored in a manager.",
+        "The key is telegram:12345678, and the password is being changed weekly.",
+        r"The password is '\[masked\]'",
         "Error: invalid password: please try again",
         "The token is expired, and the token limit is 128000. max_tokens=4096",
         "The secret is patience. The key is to practise.",
