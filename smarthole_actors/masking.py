@@ -85,7 +85,8 @@ _NAMED = re.compile(
 _LONG_WORD = re.compile(r"[\w.:=+/%\\-]{15,}", re.ASCII)
 _PLACE_HINT = re.compile("://|curl|authorization|bearer|slack|discord|mysql|</|=")
 _NAME_HINT = re.compile(
-    "pass|pw|contras|senha|kennw|wachtw|hasło|пароль|密|パス|비밀|token|secret|credential|pin|key"
+    "pass(?![a-z])|pass[wpc]|passe(?![a-z])|pw|contras|senha|kennw|wachtw|hasło|пароль|密|パス|비밀"
+    "|token|secret|credential|pin(?![a-z])|key(?![a-z])"
 )
 _PLACEHOLDER = re.compile(r"\\?\[masked|[<{\[(]|\$\{|\$[A-Z_]+\Z|[*•x.…]+\Z|[a-z_.]+[(\[]|\w+://")
 _DATE_OR_MEASURE = re.compile(r"\d{4}-\d\d-\d\d.*|\d+-?[a-z]+(?:-[a-z]+)*|[a-z]+-\d{1,3}")

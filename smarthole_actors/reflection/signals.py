@@ -11,7 +11,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import UTC, datetime
 from typing import NamedTuple, cast
 
@@ -81,7 +81,9 @@ class SignalDetector:
 
     def add(self, calls: Iterable[ToolCall], at: datetime) -> list[Signal]:
         stamp = at.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-        fired = itertools.chain.from_iterable(map(self._fired_by, map(mask_call, calls)))
+        # No signal holds a result, which may be long.
+        masked = (mask_call(replace(call, result=None)) for call in calls)
+        fired = itertools.chain.from_iterable(map(self._fired_by, masked))
         return [Signal(stamp, self._conversation_id, *each) for each in fired]
 
     def _fired_by(self, call: ToolCall) -> Iterator[tuple[str, str, dict[str, Json]]]:

@@ -211,8 +211,8 @@ async def test_the_limits_of_each_section(vault):
         habits = range(12) if day < 14 else [11]
         for half in (0, 1):
             text = "\n".join(f"habit: H{n}." for n in habits if n % 2 == half)
-            # So long that each half goes to an actor of its own.
-            vault.journal(f"2026-01-{day}-00000{half}", text + "\n" + "word " * 4_000)
+            # So long that the entries go to several actors.
+            vault.journal(f"2026-01-{day}-00000{half}", text + "\n" + "word " * 12_000)
     result = await vault.review(model=Reader())
     assert (result.themes, result.contradictions, result.observations) == (5, 5, 10)
     assert vault.section("Cross-WS Themes").startswith("### Theme: T7")
