@@ -53,7 +53,7 @@ class TurnEnvironment:
     model: Model
     writer: VaultWriter | None
     reader: ConversationReader
-    stream: Callable[[Delta | ToolUsed], None]
+    stream: Callable[[Delta | ToolUsed], bool | None]
 
 
 class StopSignal:
@@ -176,6 +176,7 @@ class Turn:
     async def emit(self, text: str) -> None:
         """Show the next piece of the reply in this key's views.
 
+        The first piece goes out at once. Those that follow closely are joined, for at most 40 ms.
         The pieces become the reply if the responder returns `None` or is stopped.
         """
         loop = self._environment.supervisor.loop
@@ -184,7 +185,10 @@ class Turn:
         if text := _checked_reply(text, "turn.emit takes", self._shown):
             self._pieces.append(text)
             self._shown += len(text)
-            self._environment.stream(Delta(self.key, self.conversation_id, self.now(), text))
+            delta = Delta(self.key, self.conversation_id, self.now(), text)
+            # Later text goes out at once only after a pause, in which other tasks have had a turn.
+            if self._environment.stream(delta) and len(self._pieces) > 1:
+                return
         await loop.yield_now()
 
     def record_tool_call(

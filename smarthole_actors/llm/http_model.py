@@ -19,6 +19,7 @@ from smarthole_actors.llm.failures import AttemptFailed, disconnected, rejected
 from smarthole_actors.llm.history import UserTurn, alternating
 from smarthole_actors.llm.json_values import dump
 from smarthole_actors.llm.outage import Outage
+from smarthole_actors.llm.pacing import read_pacer
 from smarthole_actors.llm.protocol import (
     AssistantMessage,
     Completion,
@@ -49,9 +50,7 @@ TIMEOUT = httpx.Timeout(600.0, connect=5.0)
 MAX_ERROR_BYTES = 64 * 1024
 MAX_RESPONSE_BYTES = 128 * 1024 * 1024
 
-# A read costs far more than a token in it, so tokens are left to gather in the socket.
-LONGEST_READ_PAUSE = 0.08
-_PAUSE_GRID = 0.01
+# After a read of this size, more is likely to be waiting already.
 _BUSY_READ_BYTES = 16 * 1024
 
 _NETWORK_ERRORS = (httpx.HTTPError, OSError)
@@ -303,8 +302,6 @@ class _ResponseBody:
         self._response = response
         self._chunks = response.aiter_bytes()
         self._size = self._last_size = 0
-        self._last_read = 0.0
-        self._first_pause: float | None = None
 
     async def __aenter__(self) -> Self:
         return self
@@ -326,24 +323,15 @@ class _ResponseBody:
         except _NETWORK_ERRORS as error:
             raise disconnected(error) from None
         self._size += len(chunk)
-        self._last_size, self._last_read = len(chunk), anyio.current_time()
+        self._last_size = len(chunk)
         if self._size > MAX_RESPONSE_BYTES:
             raise AttemptFailed(f"sent an answer of more than {MAX_RESPONSE_BYTES >> 20} MiB")
         return chunk
 
-    async def let_tokens_gather(self) -> None:
-        """Pause before the next read, if that read can then take them all at once.
-
-        The pause grows with the answer's age, so a short answer is hardly delayed. It ends on a
-        grid, so that the loop wakes once for many streams.
-        """
-        if WHOLE_READS not in self._response.extensions or self._last_size >= _BUSY_READ_BYTES:
-            return
-        if self._first_pause is None:
-            self._first_pause = self._last_read
-        until = self._last_read + min((self._last_read - self._first_pause) / 2, LONGEST_READ_PAUSE)
-        if (seconds := until - until % _PAUSE_GRID - anyio.current_time()) > 0:
-            await anyio.sleep(seconds)
+    @property
+    def can_pause(self) -> bool:
+        """Whether the next read could take at once all the tokens that arrive until then."""
+        return WHOLE_READS in self._response.extensions and self._last_size < _BUSY_READ_BYTES
 
     async def read_rest(self, *, max_bytes: int, seconds: float) -> bytes:
         """Whatever still arrives within these limits, for a call whose outcome is settled."""
@@ -355,20 +343,22 @@ class _ResponseBody:
 
 
 async def _read_answer(body: _ResponseBody, answer: PartialAnswer, show: OnText) -> None:
-    parser, has_text = EventParser(), False
+    parser, pacer = EventParser(), read_pacer()
+    first_text: float | None = None  # Until it has come, nothing is held back.
     try:
         while not answer.is_over:
-            if has_text and not answer.is_whole:  # The first text is never held back.
-                await body.let_tokens_gather()
             chunk = await body.read()
+            read_at = anyio.current_time()
             text, failure = _text_in(parser.feed(chunk), answer)
             if text:
-                has_text = True
+                first_text = first_text or read_at
                 await show(text)
             if failure:
                 raise failure
             if not chunk:
                 break
+            if first_text is not None and body.can_pause and not answer.is_whole:
+                await pacer.pause(first_text, read_at)
     except AttemptFailed as failed:
         # Past the terminal signal, only the token counts can be lost.
         if not answer.is_whole or failed.overflow:

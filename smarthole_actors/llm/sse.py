@@ -64,6 +64,8 @@ class EventParser:
 
 def _event_in(block: bytes) -> ServerEvent | None:
     _check_size(len(block))
+    if block.startswith(b"data: {") and b"\n" not in block:  # nearly every token
+        return ServerEvent("data", block[6:].decode("utf-8", "replace"))
     kind: Literal["data", "error"] = "data"
     values = []
     for line in block.split(b"\n"):

@@ -21,6 +21,8 @@ LiveEvent: TypeAlias = Delta | ToolUsed
 ReadPage: TypeAlias = Callable[[int, int], Awaitable[Sequence[StoredEvent]]]
 
 BUFFER_SIZE = 1_024
+JOIN_FROM = 4
+"""Once a reader is this many events behind, a delta that follows another is joined to it."""
 
 _CURSOR = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,18}))?")
 
@@ -92,11 +94,19 @@ class View(AsyncIterator[Event]):
             self._backlog = None
         return event
 
+    @property
+    def unread(self) -> int:
+        """How many events wait in the buffer."""
+        return len(self._buffer)
+
     def offer(self, event: Event) -> None:
         """For the registry, which never waits for a reader."""
         if self._finished:
             return
-        if len(self._buffer) == BUFFER_SIZE:
+        last = self._buffer[-1] if len(self._buffer) >= JOIN_FROM else None
+        if isinstance(last, Delta) and isinstance(event, Delta) and last.key == event.key:
+            self._buffer[-1] = joined([last, event])
+        elif len(self._buffer) == BUFFER_SIZE:
             self._lagged = True
             self.close()
         else:
@@ -140,9 +150,15 @@ def _join_deltas(events: list[LiveEvent]) -> Iterator[LiveEvent]:
     for _, group in itertools.groupby(events, lambda each: (each.type, each.key, _place(each)[0])):
         run = list(group)
         if deltas := [event for event in run if isinstance(event, Delta)]:
-            yield replace(deltas[-1], text="".join(delta.text for delta in deltas))
+            yield joined(deltas)
         else:
             yield from run
+
+
+def joined(deltas: Sequence[Delta]) -> Delta:
+    """One delta with the text of all, in the place of the last."""
+    last, text = deltas[-1], "".join([delta.text for delta in deltas])
+    return Delta(last.key, last.conversation_id, last.at, text, cursor=last.cursor)
 
 
 def parse_cursor(cursor: object) -> tuple[int, int]:

@@ -152,3 +152,74 @@ async def test_misuse_is_named():
             runtime.view(None)
         with pytest.raises(InvalidInput, match="Enter the view first"):
             await anext(runtime.view("a"))
+
+
+def token_by_token(count, pause):
+    async def respond(turn):
+        for number in range(count):
+            emitted[number] = anyio.current_time()
+            await turn.emit(f"{number} ")
+            await anyio.sleep(pause)
+
+    emitted = {}
+    return respond, emitted
+
+
+@pytest.mark.parametrize(("pause", "most_deltas"), [(0, 2), (0.002, 12), (0.05, 200)])
+@virtual_time
+async def test_the_first_text_goes_at_once_and_later_text_is_joined_briefly(pause, most_deltas):
+    respond, emitted = token_by_token(200, pause)
+    deltas, lateness = [], []
+    async with open_runtime(responder=respond) as runtime, runtime.view("a") as view:
+        await runtime.tell("a", "go")
+        while (event := await anext(view)).type != "reply":
+            if event.type == "delta":
+                deltas.append(event.text)
+                lateness += [anyio.current_time() - emitted[int(n)] for n in event.text.split()]
+    assert (deltas[0], lateness[0]) == ("0 ", 0)
+    assert "".join(deltas) == event.text
+    assert len(deltas) <= most_deltas
+    assert max(lateness) <= (0.0401 if pause < 0.04 else 0)
+
+
+@virtual_time
+async def test_held_text_keeps_its_place_and_the_next_reply_starts_at_once(configure):
+    async def respond(turn):
+        for piece in "abc":
+            await turn.emit(piece)
+        turn.record_tool_call("look")
+        await turn.emit("d")
+
+    async with open_runtime(configure(), responder=respond) as runtime, runtime.view("a") as view:
+        for _ in range(2):
+            await runtime.ask("a", "go")
+            shown = [getattr(event, "text", event.type) for event in await arrived(view)]
+            assert shown == ["go", "a", "bc", "tool", "d", "abcd"]
+
+
+@virtual_time
+async def test_a_responder_that_only_emits_lets_other_tasks_run():
+    async def respond(turn):
+        while True:
+            turn.record_tool_call("look")
+            await turn.emit("x")
+
+    async with open_runtime(responder=respond) as runtime, runtime.view("a") as view:
+        await runtime.tell("a", "go")
+        while (await anext(view)).type != "delta":
+            pass
+        assert await runtime.cancel("a")
+
+
+@virtual_time
+async def test_a_slow_reader_gets_joined_deltas_in_place_of_an_error():
+    respond, _ = token_by_token(2_000, 0.05)
+    async with open_runtime(responder=respond) as runtime, runtime.view("a") as view:
+        await runtime.tell("a", "go")
+        await anyio.sleep(90.01)
+        _, *deltas = await arrived(view)
+        async with runtime.view("a", after=view.cursor) as resumed:
+            await runtime.wait_settled()
+            *rest, reply = await arrived(resumed)
+    assert len(deltas) == 3
+    assert "".join(delta.text for delta in deltas + rest) == reply.text
