@@ -29,6 +29,7 @@ class Socket:
         self._is_tls = False
         self._waiting = False
         self._reads = 0
+        self._failure: OSError | None = None
 
     @classmethod
     async def connect(
@@ -56,6 +57,8 @@ class Socket:
 
     async def receive(self, timeout: float | None) -> bytes:
         """What has arrived, up to about `READ_SIZE`. It is empty once the server has hung up."""
+        if self._failure is not None:
+            raise self._failure
         self._reads += 1
         if self._reads % _READS_BETWEEN_YIELDS:
             await anyio.lowlevel.checkpoint_if_cancelled()
@@ -74,7 +77,7 @@ class Socket:
         try:
             self._socket.recv(1)
         except OSError as error:
-            return isinstance(error, _NOT_READY)
+            return isinstance(error, _NOT_READY) and self._failure is None
         return False
 
     def close(self) -> None:
@@ -96,9 +99,13 @@ class Socket:
 
     def _with_further_records(self, first: bytes) -> bytes:
         data = bytearray(first)
-        with suppress(OSError):  # After a real failure, the next read fails or finds the end.
+        try:
             while len(data) < READ_SIZE and (record := self._socket.recv(READ_SIZE)):
                 data += record
+        except _NOT_READY:
+            pass
+        except OSError as error:
+            self._failure = error  # TLS reports it only once, and the data before it comes first.
         return bytes(data)
 
     async def _wait(
