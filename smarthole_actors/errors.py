@@ -1,4 +1,4 @@
-"""Every error that the library raises on purpose.
+"""Every error that the library raises on purpose, and two that a host raises to it.
 
 SmartHoleError
 ├── InvalidInput        a message, key, cursor or file cannot be used
@@ -10,6 +10,8 @@ SmartHoleError
 ├── RuntimeClosed
 ├── TurnFailed
 ├── ViewLagged
+├── RetryAfter          yours to raise, from deliver or a reflection
+├── Undeliverable       yours to raise, from deliver
 ├── ModelError
 │   ├── AttachmentRefused
 │   ├── ContextOverflow
@@ -18,6 +20,8 @@ SmartHoleError
 └── StorageError
     └── StateLocked
 """
+
+from datetime import timedelta
 
 
 class SmartHoleError(Exception):
@@ -69,6 +73,21 @@ class ViewLagged(SmartHoleError):
 
     def __str__(self) -> str:
         return f"This view fell behind. Open a new one with after={self.cursor!r}."
+
+
+class RetryAfter(SmartHoleError):
+    """Raise it from `deliver` or a reflection to be tried again in `seconds`, and no sooner."""
+
+    def __init__(self, seconds: float | timedelta) -> None:
+        super().__init__(seconds)
+        self.seconds = seconds.total_seconds() if isinstance(seconds, timedelta) else float(seconds)
+
+    def __str__(self) -> str:
+        return f"Asked to try again after {self.seconds:g} s."
+
+
+class Undeliverable(SmartHoleError):
+    """Raise it from `deliver` for a reply that can never be sent. Its job fails at once."""
 
 
 class ModelError(SmartHoleError):
@@ -143,5 +162,5 @@ def describe(error: BaseException) -> str:
     except Exception:  # A broken __str__ must not keep the failure from being recorded.
         detail = ""
     if isinstance(error, SmartHoleError):
-        return detail
+        return detail or type(error).__name__
     return f"{type(error).__name__}: {detail}" if detail else type(error).__name__

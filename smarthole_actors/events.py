@@ -8,7 +8,16 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, TypeAlias
 
-from smarthole_actors.records import EndReason, Message, ReplyStatus, Role, ToolCall
+from smarthole_actors.records import (
+    Approval,
+    EndReason,
+    Json,
+    Message,
+    ReplyStatus,
+    Role,
+    ToolCall,
+    Usage,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,12 +71,17 @@ class ToolUsed(BaseEvent):
 
 @dataclass(frozen=True, slots=True)
 class TurnOutcome(BaseEvent):
-    """How a turn ended. `message_ids` are the messages of `user` that it answered."""
+    """How a turn ended. `message_ids` are the messages of `user` that it answered.
+
+    `usage` is what its model calls cost, and `private_data` what its responder kept for itself.
+    """
 
     user: str
     message_ids: tuple[str, ...]
     text: str
     tool_calls: tuple[ToolCall, ...]
+    usage: Usage = field(default=Usage(), kw_only=True)
+    private_data: Json = field(default=None, kw_only=True, repr=False)
 
     @property
     def message_id(self) -> str:
@@ -77,10 +91,19 @@ class TurnOutcome(BaseEvent):
 
 @dataclass(frozen=True, slots=True)
 class Reply(TurnOutcome):
-    """A turn's answer. `text` is empty for silence, and partial unless `status` is `complete`."""
+    """A turn's answer. `text` is empty for silence, and partial unless `status` is `complete`.
+
+    Attributes:
+        data: The turn's `reply_data`.
+        approvals: The tool calls that now wait for `runtime.decide`.
+        proactive: Whether it comes from `runtime.send`, and so answers no message and ends no turn.
+    """
 
     status: ReplyStatus
     type: Literal["reply"] = "reply"
+    data: Json = field(default=None, kw_only=True)
+    approvals: tuple[Approval, ...] = field(default=(), kw_only=True)
+    proactive: bool = field(default=False, kw_only=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,8 +132,29 @@ class Retrospection(BaseEvent):
     type: Literal["retrospection"] = "retrospection"
 
 
+@dataclass(frozen=True, slots=True)
+class ApprovalChanged(BaseEvent):
+    """A turn of `user` asked for an approval, or that approval has been answered."""
+
+    user: str
+    approval: Approval
+    state: Literal["pending", "approved", "denied"]
+    type: Literal["approval"] = "approval"
+
+
+@dataclass(frozen=True, slots=True)
+class Rated(BaseEvent):
+    """The conversation got a score, from 0 to 1, which replaces any earlier one."""
+
+    score: float
+    comment: str | None = None
+    type: Literal["rated"] = "rated"
+
+
 Outcome: TypeAlias = Reply | TurnFailure
-StoredEvent: TypeAlias = MessageAdded | Reply | TurnFailure | Ended | Retrospection
+StoredEvent: TypeAlias = (
+    MessageAdded | Reply | TurnFailure | Ended | Retrospection | ApprovalChanged | Rated
+)
 Event: TypeAlias = StoredEvent | Delta | ToolUsed
 """Anything that a view can yield."""
 

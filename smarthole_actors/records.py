@@ -16,12 +16,89 @@ TITLE_LIMIT = 120
 
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """One use of a tool. `error` is `None` if it worked."""
+    """One use of a tool. `error` is `None` if it worked.
+
+    `id` is the model's name for the call, and `round` counts the model's answers in its turn.
+    """
 
     name: str
     arguments: Json = None
     result: str | None = None
     error: str | None = None
+    id: str | None = None
+    round: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Tokens used. `input_tokens` is the whole prompt, cached or not."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(
+            self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Attachment:
+    """A file that comes with a message, such as `Attachment(content, "image/png")`."""
+
+    content: bytes = field(repr=False)
+    media_type: str
+    name: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class AttachmentRef:
+    """An attachment as a transcript names it. `load_attachment` gives its content."""
+
+    id: str
+    media_type: str
+    name: str | None
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
+class Approval:
+    """A tool call that waits for a person. `runtime.decide` answers it by its `id`."""
+
+    id: str
+    tool: str
+    arguments: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """The answer to the `Approval` with this `id`."""
+
+    id: str
+    tool: str
+    arguments: Json
+    approved: bool
+    reason: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Timer:
+    """A turn that is to run on a key `at` some time. One with a `cron` is then set again.
+
+    Attributes:
+        user: Whose turn set it, or else the key. It becomes `turn.user`.
+        id: Tells it from an earlier timer of the same name.
+    """
+
+    name: str
+    at: datetime
+    text: str
+    data: Json
+    cron: str | None
+    zone: str
+    unless_message: bool
+    user: str
+    id: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +106,14 @@ class Message:
     """One message of a transcript.
 
     `status` and `error` tell how the message's turn ended. An assistant message holds the tool
-    calls of its turn, and its text is empty only when it has some.
+    calls of its turn, and its text is empty only when it has something else to hold.
+
+    Attributes:
+        data: What `ask` was given, or for an assistant message the turn's `reply_data`.
+        timer: The name of the timer that wrote this `system` message.
+        decision: The decision that this `system` message stands for.
+        approvals: What the assistant's turn asked a person to approve.
+        private_data: What the responder kept for itself.
     """
 
     id: str
@@ -41,13 +125,20 @@ class Message:
     tool_calls: tuple[ToolCall, ...] = ()
     status: TurnStatus = "complete"
     error: str | None = None
+    attachments: tuple[AttachmentRef, ...] = ()
+    timer: str | None = None
+    decision: Decision | None = None
+    approvals: tuple[Approval, ...] = ()
+    private_data: Json = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Conversation:
     """A snapshot of one conversation. `ended_at` is `None` while it is open.
 
-    `idle_at` is when silence will end it: `None` once it has ended, or while mail is unanswered.
+    `idle_at` is when silence will end it: `None` once it has ended, or while mail or an
+    approval is unanswered. `score` and `comment` are its latest rating, and `approvals` are those
+    that still wait.
     """
 
     id: str
@@ -59,15 +150,10 @@ class Conversation:
     end_reason: EndReason | None = None
     retrospection: str | None = None
     idle_at: datetime | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Attachment:
-    """A file that comes with a message, such as `Attachment(content, "image/png")`."""
-
-    content: bytes = field(repr=False)
-    media_type: str
-    name: str | None = None
+    usage: Usage = Usage()
+    score: float | None = None
+    comment: str | None = None
+    approvals: tuple[Approval, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +167,10 @@ class Receipt:
 
 @dataclass(frozen=True, slots=True)
 class Job:
-    """Background work that has not succeeded yet: a reflection or a delivery."""
+    """Background work that has not succeeded yet: a reflection or a delivery.
+
+    An owed job with an `error` has failed before. If it is pausing, `next_try` says until when.
+    """
 
     id: int
     kind: str
@@ -89,6 +178,7 @@ class Job:
     conversation_id: str
     state: JobState = "owed"
     error: str | None = None
+    next_try: datetime | None = None
 
 
 @dataclass(frozen=True, slots=True)

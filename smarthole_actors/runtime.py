@@ -2,9 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterable
+import json
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 import anyio
@@ -12,12 +14,20 @@ import anyio
 from smarthole_actors.actors.deadlines import Clock
 from smarthole_actors.actors.supervisor import Supervisor, run_to_the_end, supervise
 from smarthole_actors.agent import Agent
-from smarthole_actors.conversation.actor import Conversations
+from smarthole_actors.conversation.conversations import Conversations
 from smarthole_actors.conversation.inbox import Inbox
 from smarthole_actors.conversation.lifecycle import Lifecycle
-from smarthole_actors.conversation.turn import Responder, TurnEnvironment
-from smarthole_actors.conversation.validation import checked_limit, checked_name, random_id
-from smarthole_actors.errors import InvalidInput, InvalidSettings, RuntimeClosed
+from smarthole_actors.conversation.limits import SuspectGate
+from smarthole_actors.conversation.schedule import Duration, new_timer
+from smarthole_actors.conversation.turn import Responder, TurnEnvironment, load_attachment
+from smarthole_actors.conversation.validation import (
+    checked_limit,
+    checked_name,
+    checked_note,
+    checked_score,
+    random_id,
+)
+from smarthole_actors.errors import InvalidInput, InvalidSettings, RuntimeClosed, StateLocked
 from smarthole_actors.events import Reply, StoredEvent
 from smarthole_actors.jobs.delivery import Deliver, DeliveryActor
 from smarthole_actors.jobs.forget import Forgetter
@@ -26,10 +36,13 @@ from smarthole_actors.jobs.supervisor import JobSupervisor
 from smarthole_actors.journal.commit import DELIVERY
 from smarthole_actors.journal.database import Storage, open_storage
 from smarthole_actors.journal.journal import Journal
+from smarthole_actors.journal.store import Store
 from smarthole_actors.llm.pool import Models
 from smarthole_actors.llm.protocol import ModelFactory
 from smarthole_actors.llm.providers import model_factory
 from smarthole_actors.records import (
+    Attachment,
+    AttachmentRef,
     Conversation,
     Forgotten,
     Job,
@@ -37,6 +50,7 @@ from smarthole_actors.records import (
     Receipt,
     Role,
     Statistics,
+    Timer,
 )
 from smarthole_actors.reflection.learner import LearningActor
 from smarthole_actors.reflection.learning import Learning, needing_a_vault
@@ -56,6 +70,7 @@ SWITCH_OF_KIND = {
 """The built-in reflections, and the setting that switches each one on."""
 
 _EVENTS_PER_PAGE = 256
+_LOCK_POLL_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
@@ -142,9 +157,13 @@ class Runtime:
         self._learning = Learning(supervisor, self._writer)
         self._check(settings)
         self._responder = blueprint.responder or Agent()
-        self._jobs = JobSupervisor(supervisor, journal, settings.max_concurrent_reflections)
-        self._conversations = Conversations(journal, *self._wire(settings))
+        suspects = SuspectGate(supervisor.loop)
+        self._jobs = JobSupervisor(
+            supervisor, journal, suspects, settings.max_concurrent_reflections
+        )
+        self._conversations = Conversations(journal, suspects, *self._wire(settings))
         self._conversations.amend = blueprint.amend
+        self._taken_up = False
         self._inbox = Inbox(self._conversations)
         self._forgetter = Forgetter(
             supervisor,
@@ -187,16 +206,18 @@ class Runtime:
         message_id: str | None = None,
         user: str | None = None,
         data: Json = None,
+        attachments: Sequence[Attachment] = (),
         wait: bool = True,
     ) -> Reply:
         """Send a message and return its reply. Cancelling the call does not cancel the turn.
 
         Args:
             key: Names the chat.
-            text: What the user wrote. It may be empty if there is `data`.
+            text: What the user wrote. It may be empty if there is `data` or an attachment.
             message_id: A repeated id runs nothing, and gets the first outcome.
             user: Who wrote it, if that is not the key.
             data: JSON that is kept with the message and never put in a prompt.
+            attachments: Files that come with it, of up to 20 MiB in all.
             wait: Whether to wait for room in a full mailbox.
 
         Raises:
@@ -205,7 +226,8 @@ class Runtime:
             StorageError: if the journal cannot be written. It says whether the message is kept.
             RuntimeClosed: if the runtime closes first.
         """
-        return await self._inbox.ask(key, text, message_id, user, data, wait)
+        mail = await self._inbox.new_mail(key, text, message_id, user, data, attachments)
+        return await self._inbox.ask(mail, may_repeat=message_id is not None, wait=wait)
 
     async def tell(
         self,
@@ -215,16 +237,103 @@ class Runtime:
         message_id: str | None = None,
         user: str | None = None,
         data: Json = None,
+        attachments: Sequence[Attachment] = (),
         wait: bool = True,
     ) -> Receipt:
         """Like `ask`, but return once the message is accepted: with a vault, once it is on disk."""
-        return await self._inbox.tell(key, text, message_id, user, data, wait)
+        mail = await self._inbox.new_mail(key, text, message_id, user, data, attachments)
+        return await self._inbox.tell(mail, may_repeat=message_id is not None, wait=wait)
 
     async def record(
         self, key: str, role: Role, text: str, *, user: str | None = None, data: Json = None
     ) -> None:
         """Add a message to the conversation, behind the accepted mail, without running a turn."""
         await self._inbox.record(key, role, text, user, data)
+
+    async def send(
+        self, key: str, text: str = "", *, message_id: str | None = None, data: Json = None
+    ) -> Reply:
+        """Have the assistant speak first. It is recorded, shown in views and delivered.
+
+        It waits for no running turn, and moves no deadline. From the key's own turn, it is kept if
+        that turn completes. A repeated `message_id` sends nothing, and returns the first `Reply`.
+        """
+        return await self._inbox.send(key, text, message_id, data)
+
+    async def decide(
+        self, key: str, approval_id: str, *, approve: bool, reason: str | None = None
+    ) -> Reply:
+        """Answer one of `Reply.approvals`, and return the reply of the turn that follows.
+
+        A second decision changes nothing, and gets the first one's outcome.
+
+        Raises:
+            InvalidInput: if no such approval waits on this key.
+            TurnFailed: if the turn that follows fails.
+            WouldDeadlock: from the key's own turn.
+        """
+        return await self._inbox.decide(key, approval_id, approve, reason)
+
+    async def schedule(
+        self,
+        key: str,
+        name: str,
+        *,
+        after: Duration | None = None,
+        at: datetime | None = None,
+        cron: str | None = None,
+        zone: str = "UTC",
+        text: str = "",
+        data: Json = None,
+        unless_message: bool = False,
+    ) -> None:
+        """Set a timer, as `Turn.schedule` does. From the key's own turn it is that call."""
+        await self._inbox.admit()
+        if (turn := self._inbox.own_turn(checked_name("key", key))) is not None:
+            when: dict[str, Any] = {"after": after, "at": at, "cron": cron, "zone": zone}
+            turn.schedule(name, **when, text=text, data=data, unless_message=unless_message)
+            return
+        timer = new_timer(
+            *(name, after, at, cron, zone, text, data, unless_message),
+            user=key,
+            now=self._supervisor.now(),
+            limit=self.settings.max_message_bytes,
+        )
+        await self._inbox.set_timer(key, name, timer)
+
+    async def unschedule(self, key: str, name: str) -> None:
+        """Drop the key's timer of that name, if there is one."""
+        await self._inbox.admit()
+        if (turn := self._inbox.own_turn(checked_name("key", key))) is not None:
+            turn.unschedule(name)
+        else:
+            await self._inbox.set_timer(key, checked_name("timer's name", name), None)
+
+    async def timers(self, key: str) -> list[Timer]:
+        """The key's pending timers, the soonest first."""
+        checked_name("key", key)
+        await anyio.lowlevel.checkpoint()
+        return await self._journal.read(lambda store: store.keys.timers(key))
+
+    async def state(self, key: str) -> dict[str, Json]:
+        """A copy of the key's state, as its last complete turn left it."""
+        checked_name("key", key)
+        await anyio.lowlevel.checkpoint()
+        found = await self._journal.read(lambda store: store.keys.states([key]))
+        return dict(json.loads(found.get(key, "{}")))
+
+    async def rate(self, conversation_id: str, score: float, *, comment: str | None = None) -> None:
+        """Say how a conversation went, from 0 to 1. It replaces an earlier rating."""
+        await self._inbox.admit()
+        checked_name("conversation_id", conversation_id)
+        rating = self._supervisor.now(), checked_score(score), checked_note("comment", comment)
+        if not await self._journal.write(lambda s: s.rate(conversation_id, *rating)).wait():
+            raise InvalidInput(f"There is no conversation {conversation_id!r:.60}.")
+
+    async def load_attachment(self, key: str, attachment: AttachmentRef) -> Attachment:
+        """The content of an attachment that one of the key's messages names."""
+        await anyio.lowlevel.checkpoint()
+        return await load_attachment(self._journal, checked_name("key", key), attachment)
 
     async def end(self, key: str, *, title: str | None = None) -> None:
         """End the open conversation, if there is one, after the mail already accepted."""
@@ -248,10 +357,12 @@ class Runtime:
         limit = checked_limit(limit)
         await anyio.lowlevel.checkpoint()
         found = await self._journal.conversations(key, limit)
-        waiting = self._conversations.waiting(key)
+        state = self._conversations.state(key)
+        if state is None or state.details.approvals or self._conversations.unanswered(key):
+            return found
         return [
-            replace(each, idle_at=waiting.deadline)
-            if waiting and each.id == waiting.conversation_id and not each.ended_at
+            replace(each, idle_at=state.deadline)
+            if each.id == state.conversation_id and not each.ended_at
             else each
             for each in found
         ]
@@ -259,20 +370,20 @@ class Runtime:
     async def jobs(self) -> list[Job]:
         """The reflections and deliveries that are owed or have failed, oldest first."""
         await anyio.lowlevel.checkpoint()
-        return await self._journal.read(lambda store: store.jobs())
+        return await self._journal.read(lambda store: store.jobs.all())
 
     async def retry_jobs(self, job_ids: Iterable[int | Job] | None = None) -> list[Job]:
-        """Make these failed jobs, or all of them, owed again. Returns those that were."""
+        """Try these jobs, or all, now, if they have failed or are pausing. Returns those."""
         chosen = None if job_ids is None else {_job_id(each) for each in job_ids}
         await anyio.lowlevel.checkpoint()
-        return await self._journal.write(lambda store: store.retry_jobs(chosen)).wait()
+        return await self._journal.write(lambda store: store.jobs.retry(chosen)).wait()
 
     async def forget(self, user: str) -> Forgotten:
         """Remove a user's mail, jobs, turns and memories, and what was written about them."""
         return await self._forgetter.forget(user)
 
     async def wait_settled(self) -> None:
-        """Wait until no mail, turn, job or write is left. Idle deadlines are not waited for."""
+        """Wait until no mail, turn, job or write is due. Pauses and timers do not count."""
         await self._supervisor.wait_settled()
 
     def statistics(self) -> Statistics:
@@ -305,9 +416,10 @@ class Runtime:
         kinds = blueprint.job_kinds(
             JobEnvironment(settings, supervisor, models, self._writer, setup)
         )
-        self._jobs.switch(kinds)
+        self._jobs.switch(kinds, settings.retry_for)
         lifecycle = Lifecycle(
             settings.idle_timeout,
+            settings.approval_timeout,
             reflections=tuple(kind for kind in kinds if kind != DELIVERY),
             delivers=DELIVERY in kinds,
             new_conversation_id=blueprint.new_conversation_id,
@@ -320,11 +432,17 @@ class Runtime:
             self._writer,
             reader=self._journal,
             stream=self._views.stream,
+            count_usage=models.count,
         )
 
     async def _start(self) -> None:
         journal = self._journal
-        journal.listeners += [lambda news: self._views.publish(news.events), self._jobs.hear]
+        # All that follows from a commit starts here: views hear of it, and jobs and timers are due.
+        journal.listeners.append(lambda news: self._views.publish(news.events))
+        journal.listeners += [self._jobs.hear, self._conversations.timers.hear]
+        if journal.durable:
+            await journal.write(lambda store: store.jobs.take_up()).wait()
+            self._taken_up = True
         await self._conversations.recover()
         self._jobs.look_everywhere()
         if self._writer or self.settings.retention_age:
@@ -333,15 +451,20 @@ class Runtime:
             journal.keep_polling()
 
     async def _drain(self) -> None:
-        self._conversations.closing = True
+        self._conversations.begin_closing()
         grace = self.settings.shutdown_grace.total_seconds()
         with anyio.move_on_after(grace), suppress(RuntimeClosed):
             await self._supervisor.wait_settled()
 
+    def _lay_down(self, store: Store) -> None:
+        """Only a runtime that took up the journal's work may say that none of it is running."""
+        if self._taken_up:
+            store.lay_down()
+
     async def _close(self) -> None:
         self._conversations.closing = True
         try:
-            await self._journal.aclose()
+            await self._journal.aclose(self._lay_down)
         finally:
             self._inbox.close()
             self._views.close()
@@ -400,8 +523,14 @@ async def assemble(blueprint: Blueprint) -> AsyncIterator[Runtime]:
 
     try:
         async with supervise(blueprint.clock) as supervisor:
-            await run_to_the_end(open_it)
-            assert storage is not None
+            give_up_at = anyio.current_time() + blueprint.settings.lock_timeout.total_seconds()
+            while storage is None:
+                try:
+                    await run_to_the_end(open_it)
+                except StateLocked:
+                    if anyio.current_time() >= give_up_at:
+                        raise
+                    await anyio.sleep(_LOCK_POLL_SECONDS)
             runtime = Runtime(blueprint, supervisor, storage, models)
             if blueprint.recovers:
                 await runtime._start()

@@ -46,7 +46,7 @@ _DURATION = re.compile(
 )
 
 
-def _read_duration(value: object) -> timedelta:
+def read_duration(value: object) -> timedelta:
     if isinstance(value, str) and (match := _DURATION.fullmatch(value.strip().lower())):
         unit = match["unit"] or "s"
         value = float(match["amount"]) * _SECONDS_IN.get(unit, _SECONDS_IN[unit[0]])
@@ -106,7 +106,7 @@ def _lower_case(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-Duration = Annotated[timedelta, BeforeValidator(_read_duration)]
+Duration = Annotated[timedelta, BeforeValidator(read_duration)]
 Timeout = Annotated[Duration, AfterValidator(_not_zero)]
 Count = Annotated[int, Field(ge=1, le=10**12), BeforeValidator(_not_a_switch)]
 Folder = Annotated[Path, BeforeValidator(_read_folder)]
@@ -162,6 +162,9 @@ class Settings(BaseModel):
     reflection_timeout: Timeout = timedelta(minutes=5)
     shutdown_grace: Duration = timedelta(seconds=10)
     dedupe_window: Duration = timedelta(days=7)
+    retry_for: Duration = timedelta(days=3)
+    approval_timeout: Timeout = timedelta(days=7)
+    lock_timeout: Duration = timedelta(0)
 
     mailbox_size: Count = 64
     max_message_bytes: Count = 1024 * 1024
@@ -253,6 +256,7 @@ FIXED_AT_START = frozenset(
         "api_key",
         "base_url",
         "dedupe_window",
+        "lock_timeout",
         "mailbox_size",
         "max_concurrent_reflections",
         "max_concurrent_turns",

@@ -1,11 +1,13 @@
 """Helpers that several test modules share."""
 
 import functools
+import time
 from pathlib import Path
 
 import anyio
 import pytest
 
+from smarthole_actors.actors import deadlines
 from smarthole_actors.testing.virtual_time import finish_instant, run_in_virtual_time
 
 until_blocked = finish_instant
@@ -20,6 +22,13 @@ def sample(relative):
     if not path.exists():
         pytest.skip(f"the sample {relative} is not here")
     return path
+
+
+def sleep_the_machine(monkeypatch, seconds):
+    """The wall clock, and the system's clock that counts through sleep, both gain."""
+    wall, asleep = time.time, deadlines.time_asleep
+    monkeypatch.setattr(time, "time", lambda: wall() + seconds)
+    monkeypatch.setattr(deadlines, "time_asleep", lambda: asleep() + seconds)
 
 
 def task_count():

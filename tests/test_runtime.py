@@ -12,6 +12,7 @@ from smarthole_actors import (
     RuntimeClosed,
     Settings,
     StorageError,
+    Undeliverable,
     open_runtime,
 )
 from tests.hosts import obey, transcripts
@@ -177,7 +178,7 @@ async def test_in_memory_a_reply_that_nobody_got_outlasts_newer_conversations():
 
     async def deliver(outcome):
         if outcome.key == "first" and down:
-            raise ConnectionError
+            raise Undeliverable
         delivered.append(outcome.key)
 
     async with open_runtime(responder=obey, deliver=deliver) as runtime:
@@ -193,7 +194,7 @@ async def test_in_memory_a_reply_that_nobody_got_outlasts_newer_conversations():
 
 @virtual_time
 async def test_in_memory_ids_are_known_up_to_their_byte_limit(monkeypatch):
-    monkeypatch.setattr("smarthole_actors.journal.store.ID_BYTES_IN_MEMORY", 1_000_000)
+    monkeypatch.setattr("smarthole_actors.journal.retention.ID_BYTES_IN_MEMORY", 1_000_000)
     async with open_runtime(responder=obey) as runtime:
         for number in range(200):
             await runtime.ask("a", "x" * 10_000, message_id=str(number))

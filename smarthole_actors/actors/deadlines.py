@@ -15,7 +15,11 @@ from typing import Final, TypeAlias
 import anyio
 
 # Smaller differences are the ordinary drift and jitter between the two system clocks.
-_SUSPENSION_SECONDS = 1.0
+_DRIFT_SECONDS = 1.0
+# A wall clock that was set is believed once it has stayed so for this long.
+_BELIEVED_AFTER_SECONDS = 60.0
+# The system's clock that counts on through sleep. On Windows, `time.monotonic` does.
+_SLEEPLESS_CLOCK = getattr(time, "CLOCK_BOOTTIME", getattr(time, "CLOCK_MONOTONIC", None))
 # Overdue timers fire this many at a time, so that live work runs between the batches.
 _BATCH = 32
 # How long a deadline that passed while the machine slept can go unnoticed.
@@ -27,26 +31,54 @@ _WHEN: Final = 0
 _TIMER: Final = 2
 
 
+def time_asleep() -> float:
+    """Seconds that the machine has slept, from an arbitrary start."""
+    if _SLEEPLESS_CLOCK is None:
+        return 0.0
+    return time.clock_gettime(_SLEEPLESS_CLOCK) - time.monotonic()
+
+
 class Clock:
     """UTC time that advances with the event loop's clock, so a virtual clock moves it too.
 
-    The loop's clock stands still while a laptop sleeps. That shows as the wall clock gaining on
-    the monotonic one, and this clock then leaps by the gain. It never goes back.
+    It leaps over the time that a laptop spends asleep, when the loop's clock stands still. A wall
+    clock that is set, forward or back, is followed only after a minute: it may be wrong for a
+    moment, and what this clock has said by then would stay in the journal.
     """
 
     def __init__(self, loop_time: Callable[[], float]) -> None:
         self._loop_time = loop_time
         self._loop_origin = loop_time()
-        self._origin = datetime.now(UTC)
+        self._origin = datetime.fromtimestamp(time.time(), UTC)
         self._lead = time.time() - time.monotonic()
+        self._slept = time_asleep()
+        self._doubted: tuple[float, float] | None = None
         self.on_leap: Callable[[], None] = lambda: None
 
     def now(self) -> datetime:
         gain = time.time() - time.monotonic() - self._lead
-        if gain > _SUSPENSION_SECONDS:
-            self._lead += gain
-            self.leap(timedelta(seconds=gain))
+        if self._doubted is not None or not -_DRIFT_SECONDS < gain < _DRIFT_SECONDS:
+            self._look_into(gain)
         return self._origin + timedelta(0, self._loop_time() - self._loop_origin)
+
+    def _look_into(self, gain: float) -> None:
+        """The wall clock has gained on the monotonic one, or lost."""
+        slept, doubted, self._doubted = time_asleep() - self._slept, self._doubted, None
+        if slept > _DRIFT_SECONDS / 2:
+            self._slept += slept
+            self._follow(slept)
+        elif abs(gain) < _DRIFT_SECONDS:
+            return
+        elif doubted is None or abs(gain - doubted[0]) > _DRIFT_SECONDS:
+            self._doubted = gain, self._loop_time()
+        elif self._loop_time() - doubted[1] < _BELIEVED_AFTER_SECONDS:
+            self._doubted = doubted
+        else:
+            self._follow(gain)
+
+    def _follow(self, seconds: float) -> None:
+        self._lead += seconds
+        self.leap(timedelta(seconds=seconds))
 
     def leap(self, gap: timedelta) -> None:
         """Count time that the loop did not see."""

@@ -161,9 +161,10 @@ class ActorGroup(Generic[M, R]):
     def actor(self, key: str) -> Actor[M, R] | None:
         return self._mailboxes[key].actor if key in self._mailboxes else None
 
-    def adopt(self, key: str, actor: Actor[M, R]) -> None:
-        """Install an actor that was made with its state, in place of the factory's."""
-        self._mailboxes[key] = Mailbox(self, key, actor)
+    def ensure_actor(self, key: str) -> Actor[M, R]:
+        """The key's actor, which is made now if there is none."""
+        mailbox = self._mailbox(key)
+        return mailbox.actor or mailbox.replace_actor()
 
     def discard(self, mailbox: Mailbox[M, R]) -> None:
         if self._mailboxes.get(mailbox.key) is mailbox:

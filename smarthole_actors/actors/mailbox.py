@@ -184,7 +184,7 @@ class Mailbox(Timer, Generic[M, R]):
         self.current, envelope.handler = envelope, self
         handled.set(envelope)
         try:
-            actor = self.actor if self.actor is not None else self._replace_actor()
+            actor = self.actor if self.actor is not None else self.replace_actor()
             if self.hooks and self.hooks.unstarted:
                 await self._start(actor, self.hooks)
             message = envelope.message
@@ -260,7 +260,7 @@ class Mailbox(Timer, Generic[M, R]):
         if envelope.answer is None and not isinstance(envelope.message, Signal):
             self.group.report_undelivered(self.key, envelope.message, error)
 
-    def _replace_actor(self) -> Actor[M, R]:
+    def replace_actor(self) -> Actor[M, R]:
         return self._install(self.group.factory(self.key))
 
     def _install(self, actor: Actor[M, R]) -> Actor[M, R]:

@@ -22,6 +22,7 @@ COMMANDS = {
     "worker": ("worker:worker", "Take turns and run reflections for a Restate cluster."),
     "bench": ("bench:bench", "Measure how many conversations this machine can hold."),
     "jobs": ("jobs:commands", "List the jobs that are owed or have failed."),
+    "backup": ("backup:backup", "Copy the journal, even while a runtime is using it."),
     "lessons": ("lessons:commands", "Lessons for the operator."),
     "memory": ("memory:commands", "Memories about each user."),
 }

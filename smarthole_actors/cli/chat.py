@@ -30,6 +30,7 @@ from smarthole_actors.cli.display import (
     tool_line,
     write,
 )
+from smarthole_actors.cli.jobs import report_failures
 from smarthole_actors.cli.options import (
     BaseUrlOption,
     ClusterOption,
@@ -261,7 +262,7 @@ class _LocalChat(_TerminalChat):
     async def run(self, left_unanswered: int) -> bool:
         """Returns whether every message was answered and no job failed."""
         runtime = self._chats
-        failed_before = runtime.statistics().failed_jobs
+        failed_before = {job.id for job in await runtime.jobs() if job.error}
         if at_terminal():
             self._greet()
         for _ in range(left_unanswered):
@@ -273,7 +274,9 @@ class _LocalChat(_TerminalChat):
         if at_terminal() and reviewing and now.owed_jobs + now.running_jobs:
             say(_WAITING, "dim")
         await runtime.wait_settled()
-        return not self._failures and runtime.statistics().failed_jobs <= failed_before
+        left = [job for job in await runtime.jobs() if job.error and job.id not in failed_before]
+        report_failures([job for job in left if job.state == "owed"])
+        return not (self._failures or left)
 
     async def _is_open(self) -> bool:
         return bool(self._chats.statistics().open_conversations)

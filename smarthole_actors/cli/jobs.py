@@ -45,7 +45,7 @@ def _list_by_default(
 
 async def _list_jobs(settings: Settings, as_json: bool) -> ExitStatus:
     with open_journal(settings) as store:
-        jobs = store.jobs()
+        jobs = store.jobs.all()
     if as_json:
         print_json(jobs)
     elif not jobs:
@@ -55,9 +55,13 @@ async def _list_jobs(settings: Settings, as_json: bool) -> ExitStatus:
             say(f"Job {job.id}, {job.state}: {job.kind} of {one_line(job.key, 80)}", "bold")
             if job.error:
                 say(f"  {job.error}")
+            if job.next_try:
+                say(f"  The next try is at {_next_try(job)}.")
     else:
-        rows = [(job.id, job.kind, job.state, job.key, job.error or "") for job in jobs]
-        print_rows(("Id", "Kind", "State", "Key", "Last error"), rows)
+        rows = [
+            (job.id, job.kind, job.state, job.key, job.error or "", _next_try(job)) for job in jobs
+        ]
+        print_rows(("Id", "Kind", "State", "Key", "Last error", "Next try"), rows)
     return ExitStatus.DONE
 
 
@@ -66,24 +70,24 @@ async def _list_jobs(settings: Settings, as_json: bool) -> ExitStatus:
 async def retry(
     context: typer.Context,
     job_ids: Annotated[
-        list[int] | None, typer.Argument(metavar="ID", help="By default, all failed jobs.")
+        list[int] | None, typer.Argument(metavar="ID", help="By default, all of them.")
     ] = None,
     vault: VaultOption = None,
     model: ModelOption = None,
     base_url: BaseUrlOption = None,
 ) -> ExitStatus:
-    """Run failed jobs again."""
+    """Run failed jobs again, and those that are pausing before their next try."""
     settings = load_settings(vault=vault or context.obj, model=model, base_url=base_url)
     # A job that needs the host's code or model goes back to the host. The others run here.
     # An entry is for good, so a forgotten --model must not swap a model's review for a count.
     model_is_named = "model" in settings.model_fields_set
     with open_journal(settings) as store:
-        jobs = _chosen(store.jobs(), job_ids or ())
+        jobs = _chosen(store.jobs.all(), job_ids or ())
         reviews = [job for job in jobs if job.kind in SWITCH_OF_KIND]
-        here = [job for job in reviews if model_is_named or store.plan(job.id)]
+        here = [job for job in reviews if model_is_named or store.jobs.plan(job.id)]
         returned = {job.id for job in jobs} - {job.id for job in here}
         with store.transaction():
-            store.retry_jobs(returned)
+            store.jobs.retry(returned)
     if not jobs:
         say("No jobs have failed.")
     if returned:
@@ -100,6 +104,14 @@ def report_failures(jobs: Sequence[Job]) -> None:
         complain(f"{_counted_jobs(kind, number)} failed: {error}")
     if rest := sum(number for _, number in errors[_ERRORS_SHOWN:]):
         complain(f"{rest:,} more failed. 'smarthole-actors jobs' lists their errors.")
+    if owed := sum(job.state == "owed" for job in jobs):
+        complain(
+            f"{counted(owed, 'job')} will be tried again at the next start, or by 'jobs retry'."
+        )
+
+
+def _next_try(job: Job) -> str:
+    return job.next_try.astimezone().isoformat(" ", "seconds") if job.next_try else ""
 
 
 def _counted_jobs(kind: str, number: int) -> str:
@@ -131,7 +143,7 @@ async def _run_here(settings: Settings, jobs: list[Job]) -> ExitStatus:
             runtime._jobs.run(jobs)
             await runtime.wait_settled()
     with open_journal(settings) as store:
-        left = [now for job in jobs if (now := store.job(job.id))]
+        left = [now.job for job in jobs if (now := store.jobs.get(job.id))]
     for kind in kinds:
         done = kinds[kind] - sum(job.kind == kind for job in left)
         wrote = f"Wrote {counted(done, 'entry', 'entries')} in {vault / PATH}"

@@ -31,7 +31,7 @@ from smarthole_actors.cli.prompts import at_terminal, confirm
 from smarthole_actors.cli.vault_access import existing_vault, open_journal, open_model, open_writer
 from smarthole_actors.errors import InvalidInput, ModelError, StorageError, describe
 from smarthole_actors.journal.store import Store
-from smarthole_actors.records import Conversation
+from smarthole_actors.records import Conversation, Job
 from smarthole_actors.reflection.lessons import approval
 from smarthole_actors.reflection.lessons.approval import LessonSummary
 from smarthole_actors.reflection.lessons.destinations import DRAFTS, Destination, drafts_in
@@ -252,7 +252,7 @@ def _chosen(
                 "'smarthole-actors history' lists them."
             )
         ids += found
-    failed = [job.conversation_id for job in store.jobs("failed", [LESSONS])]
+    failed = [job.conversation_id for job in _failed_jobs(store)]
     return list(dict.fromkeys(ids)) or failed or ended(None, 1)
 
 
@@ -272,10 +272,14 @@ def _sessions_in_the_log(files: Folder) -> dict[str, Conversation]:
 
 def _close_failed_jobs(settings: Settings, conversation_id: str) -> None:
     with open_journal(settings) as store:
-        jobs = [j for j in store.jobs("failed", [LESSONS]) if j.conversation_id == conversation_id]
+        jobs = [j for j in _failed_jobs(store) if j.conversation_id == conversation_id]
         if jobs and "model" not in settings.model_fields_set:
             say("Its job stays failed, since no model was named ('offline' is one).")
         elif jobs:
             with store.transaction():
                 for job in jobs:
                     store.finish_job(job.id)
+
+
+def _failed_jobs(store: Store) -> list[Job]:
+    return [job for job in store.jobs.all() if job.kind == LESSONS and job.error]

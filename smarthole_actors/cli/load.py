@@ -27,7 +27,7 @@ from smarthole_actors.cli.options import load_code
 from smarthole_actors.conversation.turn import Responder, Turn
 from smarthole_actors.errors import InvalidSettings, SmartHoleError, TurnFailed
 from smarthole_actors.events import Delta, Reply, TurnFailure
-from smarthole_actors.journal.store import News
+from smarthole_actors.journal.tables import News
 from smarthole_actors.runtime import Runtime, open_runtime
 from smarthole_actors.settings import Settings
 from smarthole_actors.testing.model_server import tokens_in

@@ -216,7 +216,7 @@ def _what_to_mine(
 def _conversation(settings: Settings, wanted: FolderFilter, id_: str | None) -> Conversation | None:
     with open_journal(settings) as store:
         if id_ is None:
-            theirs = {each.conversation_id for each in store.traces(wanted.user or "")}
+            theirs = {each.conversation_id for each in store.eraser.traces(wanted.user or "")}
             newest = store.newest_conversation_ids(wanted.key, sys.maxsize if wanted.user else 1)
             found = next((each for each in newest if not wanted.user or each in theirs), None)
             return store.conversation(found) if found else None

@@ -95,7 +95,7 @@ async def replay(
         with until_terminated() as scope:
             await run.play_all(records)
     with open_journal(settings) as store:
-        failed = store.jobs("failed")
+        failed = [job for job in store.jobs.all() if job.error]
     status = _summarize(run.counts, entries.conversation_ids() - written, failed, folder / PATH)
     _summarize_learning(settings, Folder(folder), run.counts)
     if scope.cancelled_caught:

@@ -10,12 +10,12 @@ from smarthole_actors.cluster.environment import WorkerEnvironment
 from smarthole_actors.cluster.lanes import FAILED_JOBS_KEPT
 from smarthole_actors.cluster.wire import DELIVERIES, Nothing, Stored
 from smarthole_actors.errors import InvalidSettings
-from smarthole_actors.jobs.delivery import BACKOFF, TRIES, TRY_SECONDS
+from smarthole_actors.jobs.delivery import TRY_SECONDS
 from smarthole_actors.journal.commit import DELIVERY
 
 logger = logging.getLogger("smarthole_actors.reflection")
 
-_LONGEST = timedelta(seconds=TRIES * (TRY_SECONDS + BACKOFF.longest))
+_LONGEST = timedelta(seconds=TRY_SECONDS)
 
 
 class Deliveries:

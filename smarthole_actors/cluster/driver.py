@@ -18,10 +18,11 @@ from smarthole_actors.cluster.wire import (
     Stored,
     Target,
 )
-from smarthole_actors.conversation.lifecycle import TICK, Lifecycle, TurnResult, Waiting
+from smarthole_actors.conversation.lifecycle import TICK, Lifecycle, TurnResult
 from smarthole_actors.events import TurnFailure
-from smarthole_actors.journal.commit import DELIVERY, Commit
+from smarthole_actors.journal.commit import DELIVERY, Commit, Open
 from smarthole_actors.records import Message
+from smarthole_actors.settings import Settings
 
 _KILLED = "The turn was killed in Restate."
 
@@ -40,6 +41,7 @@ class Driver:
         self._now, self._policy = moment.now, moment.policy
         self._lifecycle = Lifecycle(
             moment.policy.idle_timeout,
+            Settings().approval_timeout,
             tuple(moment.policy.kinds),
             moment.policy.delivers,
             new_conversation_id=lambda _: moment.run_id,
@@ -57,7 +59,8 @@ class Driver:
     def finish(self, result: TurnResult) -> Stored:
         """Returns the outcome, as it is stored."""
         self._now, self._head.running = result.outcome.at, None
-        return self._apply(self._lifecycle.finish(result))[0]
+        state = Open(result.outcome.conversation_id, self._now, answering=True)
+        return self._apply(self._lifecycle.finish(state, result))[len(result.sent)]
 
     def end(self, requested_at: datetime, title: str | None) -> None:
         requested_at = min(requested_at, self._now)
@@ -81,9 +84,9 @@ class Driver:
             send(ctx, Target(NOTIFIER, ctx.key(), "ring"), Place(position=head.position))
         await self._ledger.trim(ctx, self._policy.retention_count)
 
-    def _state(self) -> Waiting | None:
+    def _state(self) -> Open | None:
         id_, deadline = self._head.conversation_id, self._head.deadline
-        return Waiting(id_, deadline) if id_ and deadline else None
+        return Open(id_, deadline) if id_ and deadline else None
 
     def _arm(self) -> None:
         """A timer that is due before the deadline sets the next one, so most turns set none."""
@@ -104,7 +107,9 @@ class Driver:
             kept.append(stored := self._ledger.append(event))
             for kind in [job.kind for job in commit.owed if job.about is event]:
                 self._send_job(kind, event.conversation_id, began, stored)
-        head.conversation_id, head.deadline = commit.conversation_id, commit.deadline
+        state = commit.open
+        head.conversation_id = state.conversation_id if state else None
+        head.deadline = state.deadline if state and not state.answering else None
         return kept
 
     def _send_job(self, kind: str, conversation_id: str, began: int, about: Stored) -> None:

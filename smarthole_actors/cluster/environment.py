@@ -78,6 +78,7 @@ class WorkerEnvironment:
             writer,
             reader=ClusterReader(ingress),
             stream=lambda event: None,
+            count_usage=models.count,
         )
 
         jobs = JobEnvironment(settings, supervisor, models, writer, blueprint.describe_setup())

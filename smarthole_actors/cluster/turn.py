@@ -8,10 +8,19 @@ from pydantic import BaseModel
 
 from smarthole_actors.cluster.client import current_turn
 from smarthole_actors.conversation.lifecycle import TurnResult
-from smarthole_actors.conversation.turn import StopSignal, Turn, TurnEnvironment, failed, run_turn
+from smarthole_actors.conversation.limits import MAX_CRASHES
+from smarthole_actors.conversation.turn import (
+    StopSignal,
+    Turn,
+    TurnEnvironment,
+    TurnInput,
+    failed,
+    run_turn,
+)
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.events import Reply, StoredEvent, TurnFailure
 from smarthole_actors.journal.codec import dump_event, load_event
+from smarthole_actors.journal.commit import Open
 from smarthole_actors.journal.transcript import conversation_of
 
 # Restate takes no message above 32 MiB, and would offer the turn again for ever.
@@ -28,7 +37,7 @@ class StoredResult(BaseModel):
     def load(self) -> TurnResult:
         outcome = load_event(0, self.event)
         assert isinstance(outcome, Reply | TurnFailure)
-        return TurnResult(outcome, self.ends, self.title)
+        return TurnResult(outcome, ends=self.ends, title=self.title)
 
 
 class TurnStep:
@@ -56,16 +65,16 @@ class TurnStep:
 
     async def run(self, attempt: int) -> str:
         transcript, asked = conversation_of(self._events).messages, self._events[-1]
-        turn = Turn(
-            self._environment,
-            asked.key,
-            asked.conversation_id,
-            transcript,
-            transcript[-1:],
-            attempt,
-        )
+        opened = Open(asked.conversation_id, asked.at, answering=True)
+        given = TurnInput(asked.key, opened, transcript, transcript[-1:], attempt)
+        turn = Turn(self._environment, given)
         current_turn.set(turn)
-        result = await run_turn(turn, self._signal)
+        if attempt > MAX_CRASHES:
+            result = failed(
+                turn, RuntimeError(f"the process stopped during all {MAX_CRASHES} runs")
+            )
+        else:
+            result = await run_turn(turn, self._signal)
         body = dump_event(result.outcome)
         if len(body.encode()) > OUTCOME_LIMIT:
             refusal = InvalidInput(

@@ -1,146 +1,66 @@
 """THE CONVERSATION ACTOR: one per key, with a mailbox and an idle deadline.
 
-It asks the lifecycle what follows from each message, has the journal keep that commit, and only
-then changes its state.
+It asks the lifecycle what follows from each message, has that commit kept, and only then changes
+its state.
 """
 
 import functools
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import anyio
 
-from smarthole_actors.actors import Actor, ActorGroup
+from smarthole_actors.actors import Actor
 from smarthole_actors.conversation.lifecycle import (
-    TICK,
-    Answering,
-    Lifecycle,
     State,
     TurnResult,
-    Waiting,
-    state_after,
+    overdue_decision,
+    pending_approval,
+    wake_at,
 )
-from smarthole_actors.conversation.limits import ExpiryQueue, TurnSlots
-from smarthole_actors.conversation.mail import Command, End, Erase, Expire, Mail, Record
-from smarthole_actors.conversation.turn import Turn, TurnEnvironment, run_turn
-from smarthole_actors.errors import StorageError
-from smarthole_actors.events import StoredEvent
-from smarthole_actors.journal.commit import Commit
+from smarthole_actors.conversation.mail import Command, End, Erase, Expire, Fire, Mail, Record
+from smarthole_actors.conversation.schedule import check_room, fired
+from smarthole_actors.conversation.turn import Turn, TurnInput, failed, load_attachment, run_turn
+from smarthole_actors.conversation.validation import not_pending_error
+from smarthole_actors.errors import InvalidInput, StorageError
+from smarthole_actors.journal.commit import Commit, Open
 from smarthole_actors.journal.journal import Call, Journal
-from smarthole_actors.journal.store import Erased, MessageRef
+from smarthole_actors.journal.retention import Erased
+from smarthole_actors.journal.store import MessageRef, Store
+from smarthole_actors.records import Message
+
+if TYPE_CHECKING:
+    from smarthole_actors.conversation.conversations import Conversations
+
+T = TypeVar("T")
 
 _LONGEST_MERGE_IN_WINDOWS = 10
-
-
-class Conversations:
-    """All conversation actors of one runtime, and the little that they share.
-
-    Attributes:
-        lifecycle: Replaced when the settings change, as `environment` is.
-        mail_by_id: The mail on its way, from its arrival to its answer, to know repeated ids by.
-        running: The turn of each key whose responder is at work.
-        closing: Whether the runtime's block has been left.
-        amend: Changes each event before it is kept. `replay` gives them a log's own times.
-    """
-
-    def __init__(
-        self, journal: Journal, lifecycle: Lifecycle, environment: TurnEnvironment
-    ) -> None:
-        settings = environment.settings
-        self.journal = journal
-        self.lifecycle = lifecycle
-        self.environment = environment
-        self.supervisor = environment.supervisor
-        self.now = self.supervisor.clock.now
-        self.actors: ActorGroup[Command, Any] = self.supervisor.group(
-            functools.partial(ConversationActor, self),
-            name="conversation",
-            mailbox_size=settings.mailbox_size,
-            restart=None,
-        )
-        limit = settings.max_concurrent_turns
-        self.slots = None if limit is None else TurnSlots(limit)
-        self.expiry = ExpiryQueue(self._start_expiry)
-        self.mail_by_id: dict[MessageRef, Mail] = {}
-        self.running: dict[str, Turn] = {}
-        self.open_count = 0
-        self.closing = False
-        self.amend: Callable[[StoredEvent], StoredEvent] | None = None
-
-    async def recover(self) -> None:
-        """Take up the deadlines and the mail that an earlier run left."""
-        open_conversations, pending = await self.journal.read(
-            lambda store: (store.open_conversations(), store.pending_mail())
-        )
-        # No await from here on, or a deadline could fire before the mail that beat it is back.
-        now = self.now()
-        for key, conversation_id, deadline in open_conversations:
-            actor = ConversationActor(self, key)
-            self.actors.adopt(key, actor)
-            actor.resume(Waiting(conversation_id, deadline), now)
-        for key, message, attempts in pending:
-            mail = Mail(self.supervisor.loop, key, message, attempts)
-            mail.stored, mail.pending = self.journal.nothing_to_store, True
-            mail.admitted.resolve(None)
-            self.mail_by_id[key, message.id] = mail
-            self.actors.post(key, mail)
-        self.expiry.work_off()
-
-    def unanswered(self, key: str) -> list[Mail]:
-        """The key's accepted mail, oldest first."""
-        return [each for each in self.actors.messages(key) if type(each) is Mail and each.pending]
-
-    def waiting(self, key: str) -> Waiting | None:
-        """The key's conversation, if nothing but its deadline lies ahead."""
-        actor = self.actors.actor(key)
-        state = actor.state if isinstance(actor, ConversationActor) else None
-        return state if isinstance(state, Waiting) and not self.unanswered(key) else None
-
-    def release(self, mail: Mail) -> None:
-        """It is on its way no longer, and its id is free or the journal's to know."""
-        mail.pending = False
-        if self.mail_by_id.get(reference := (mail.key, mail.message.id)) is mail:
-            del self.mail_by_id[reference]
-
-    def refuse(self, mail: Mail, error: BaseException) -> None:
-        self.release(mail)
-        mail.outcome.reject(error)
-        if mail.key in self.actors.busy:
-            self.actors.busy[mail.key].take_back(mail)
-
-    def _start_expiry(self, key: str) -> bool:
-        """Behind a turn it would hold up all the others, so a busy key is left to its timer."""
-        if key not in self.actors.busy:
-            self.actors.post(key, Expire())
-            return True
-        if isinstance(actor := self.actors.actor(key), ConversationActor):
-            actor.enter(actor.state)
-        return False
 
 
 class ConversationActor(Actor[Command, Any]):
     """It exists while its key has an open conversation or mail."""
 
-    __slots__ = ("_all", "_key", "state")
+    __slots__ = ("_key", "_shared", "state")
 
-    def __init__(self, conversations: Conversations, key: str) -> None:
-        self._all = conversations
+    def __init__(self, shared: "Conversations", key: str) -> None:
+        self._shared = shared
         self._key = key
         self.state: State = None
 
     async def receive(self, command: Command, /) -> Erased | None:
-        lifecycle, key = self._all.lifecycle, self._key
         try:
             match command:
                 case Mail():
                     await self._answer(command)
-                case Record(message=message, withdrawn=False):
-                    await self._apply(lifecycle.record(key, self.state, message, self._all.now()))
-                case End(requested_at, title):
-                    now = self._all.now()
-                    await self._apply(lifecycle.end(key, self.state, requested_at, now, title))
+                case Record():
+                    await self._record(command)
+                case End():
+                    await self._end(command)
+                case Fire():
+                    await self._fire(command)
                 case Expire():
                     await self._expire()
                 case Erase(user):
@@ -151,137 +71,269 @@ class ConversationActor(Actor[Command, Any]):
                 self.stop()
 
     async def on_deadline(self) -> None:
-        if self._all.expiry.may_expire(self._key):
+        if self._shared.expiry.may_expire(self._key):
             await self.receive(Expire())
 
-    def resume(self, state: Waiting, now: datetime) -> None:
+    def resume(self, state: Open, now: datetime) -> None:
         """Go on from an earlier run. A deadline that has passed needs no timer."""
-        if now < state.deadline + TICK:
+        if now < wake_at(state):
             self.enter(state)
         else:
             self.state = state
-            self._all.open_count += 1
-            self._all.expiry.add(self._key)
+            self._shared.open_count += 1
+            self._shared.expiry.add(self._key)
 
     def enter(self, state: State) -> None:
-        self._all.open_count += (state is not None) - (self.state is not None)
+        self._shared.open_count += (state is not None) - (self.state is not None)
         self.state = state
-        if type(state) is Waiting:
-            self.set_deadline(state.deadline + TICK)
+        if state is not None and not state.answering:
+            self.set_deadline(wake_at(state))
 
-    async def _apply(
-        self, commit: Commit | None, *, insist: bool = False, after: Call[None] | None = None
-    ) -> bool:
-        """Keep a commit, and enter the state that follows. See `Journal.commit`."""
-        on_trouble = self._report_trouble if insist else None
-        if commit is not None and self._all.amend is not None:
-            commit = replace(commit, events=tuple(map(self._all.amend, commit.events)))
-        if commit is None or not await self._all.journal.commit(commit, on_trouble, after):
-            return False
-        self.enter(state_after(commit))
-        return True
+    def _insist_on(
+        self, decide: Callable[[State], Commit | None], after: Call[None] | None = None
+    ) -> Awaitable[Commit | None]:
+        return self._shared.apply(self._key, decide, self._report_trouble, after)
+
+    # Turns
 
     async def _answer(self, first: Mail) -> None:
-        conversations, batch = self._all, [first]
-        may_share = first.attempts > 0 or conversations.environment.settings.on_busy == "merge"
+        shared, batch = self._shared, [first]
         try:
-            if (may_share or conversations.slots) and not await first.is_stored():
+            if not await self._prepare(batch):
                 return
-            if may_share:
-                await self._gather(batch)
-            if (result := await self._take_turn(batch)) is None:
+            with ExitStack() as held:
+                if first.suspicion.company or shared.slots:
+                    await self._wait_for_room(first, held)
+                result = None if shared.leaves(first) else await self._take_turn(batch)
+            if result is None:
                 return
-            finished = conversations.lifecycle.finish(result, deliver=not first.withdrawn)
-            await self._apply(finished, insist=True)
+            finish = functools.partial(shared.lifecycle.finish, deliver=not first.withdrawn)
+            await self._insist_on(lambda state: finish(cast(Open, state), result))
         except Exception as fault:
             self._give_up(batch, fault)
             raise
         for mail in batch:
-            conversations.release(mail)
+            shared.release(mail)
             mail.cause = result.cause
             mail.outcome.resolve(result.outcome)
 
-    async def _take_turn(self, batch: list[Mail]) -> TurnResult | None:
-        """`None` if the journal refused the mail."""
-        conversations, key, first = self._all, self._key, batch[0]
-        messages = tuple([mail.message for mail in batch])
-        try:
-            if conversations.slots is not None:
-                await conversations.slots.acquire(first)
-            # The attempt is counted before the responder can crash the process. On a quiet key,
-            # that shares a transaction with the mail's acceptance.
-            begun = conversations.lifecycle.begin(
-                key, self.state, messages, rerun=first.attempts > 0
-            )
-            if not await self._apply(begun, insist=True, after=first.stored):
-                return None
-            id_ = cast(str, begun.conversation_id)
-            transcript = await conversations.journal.transcript(id_, self._report_trouble)
-            turn = Turn(
-                conversations.environment, key, id_, transcript, messages, first.attempts + 1
-            )
-            conversations.running[key] = turn
-            return await run_turn(turn, first)
-        finally:
-            conversations.running.pop(key, None)
-            if conversations.slots is not None:
-                conversations.slots.release(first)
-
-    async def _gather(self, batch: list[Mail]) -> None:
-        """Add the mail that shares a turn with the batch's first."""
-        first, settings = batch[0], self._all.environment.settings
+    async def _prepare(self, batch: list[Mail]) -> bool:
+        """Add the mail that shares the first one's turn. False if there is to be no turn."""
+        shared, first = self._shared, batch[0]
+        merges = first.from_user and shared.environment.settings.on_busy == "merge"
+        if shared.leaves(first) or ((merges or shared.slots) and not await first.is_stored()):
+            return False
         if first.attempts:  # They began one turn before the crash, and are in the transcript so.
             batch += self._take(lambda mail: mail.attempts > 0)
-            return
+        elif merges:
+            await self._merge(batch)
+        elif (made := first.message.decision) and not pending_approval(self.state, made.id):
+            await self._insist_on(lambda state: Commit(self._key, state, settled=first.message.id))
+            shared.refuse(first, not_pending_error(made.id))
+            return False
+        return True
+
+    async def _merge(self, batch: list[Mail]) -> None:
+        first, settings = batch[0], self._shared.environment.settings
         latest = first.message.at + settings.merge_window * _LONGEST_MERGE_IN_WINDOWS
+
+        def joins(mail: Mail) -> bool:
+            same_user = mail.from_user and mail.message.user == first.message.user
+            return same_user and mail.reason is None and mail.cause is None
+
         while first.reason is None and len(batch) < settings.mailbox_size:
-            more = self._take(
-                lambda mail: mail.message.user == first.message.user and not mail.reason
-            )
-            batch += [mail for mail in more if await mail.is_stored()]
-            wait = min(batch[-1].message.at + settings.merge_window, latest) - self._all.now()
+            batch += [mail for mail in self._take(joins) if await mail.is_stored()]
+            wait = min(batch[-1].message.at + settings.merge_window, latest) - self._shared.now()
             if wait <= timedelta(0):
                 break
             await first.task.run(functools.partial(anyio.sleep, wait.total_seconds()))
 
     def _take(self, wanted: Callable[[Mail], bool]) -> list[Mail]:
         taken = self.take_mail(lambda command: isinstance(command, Mail) and wanted(command))
-        return [command for command in taken if isinstance(command, Mail)]
+        return cast(list[Mail], taken)
+
+    async def _wait_for_room(self, mail: Mail, held: ExitStack) -> None:
+        """Each wait ends if the mail is stopped. Its turn then goes ahead, only to be recorded."""
+        suspects, slots = self._shared.suspects, self._shared.slots
+        if (company := mail.suspicion.company) is not None and mail.cause is None:
+
+            async def get_place() -> bool:
+                await suspects.wait_for_place(company)
+                return True
+
+            if (await mail.task.run(get_place)).value:
+                held.enter_context(suspects.placed(company))
+        if slots is not None:
+            held.callback(slots.release, mail)
+            await slots.acquire(mail)
+
+    async def _take_turn(self, batch: list[Mail]) -> TurnResult | None:
+        """`None` if the journal refused the mail."""
+        shared, key, first = self._shared, self._key, batch[0]
+        messages = tuple([mail.message for mail in batch])
+        # The run is marked before the responder can crash the process. On a quiet key, that shares
+        # a transaction with the mail's acceptance.
+        begin = functools.partial(
+            shared.lifecycle.begin, messages=messages, rerun=first.attempts > 0
+        )
+        begun = await self._insist_on(lambda state: begin(key, state), after=first.stored)
+        if begun is None or begun.open is None:
+            return None
+        given = TurnInput(key, begun.open, (), messages, first.attempts + 1)
+        try:
+            await self._load(given, first)
+        except StorageError as error:
+            first.cause = error
+        turn = shared.running[key] = Turn(shared.environment, given)
+        try:
+            result = failed(turn, first.cause) if first.cause else await run_turn(turn, first)
+        finally:
+            del shared.running[key]
+        if result.timers:
+            try:
+                check_room(await self._retrying(shared.journal.timer_names), result.timers)
+            except InvalidInput as refusal:
+                return failed(turn, refusal)
+        return result
+
+    async def _load(self, given: TurnInput, first: Mail) -> None:
+        """Fill in what the journal has for the turn."""
+        journal, id_ = self._shared.journal, given.conversation.conversation_id
+        if journal.has_states:
+            given.state = await self._retrying(journal.state)
+        if journal.durable:
+            given.steps = steps = _JournalSteps(journal, (self._key, first.message.id), {})
+            if first.attempts:
+                steps.kept = await journal.insist(lambda s: s.steps(steps.mail), writes=False)
+        if (transcript := journal.cached_transcript(id_)) is None:
+            async with self._shared.without_commits(self._key):
+                transcript = await journal.load_transcript(id_, self._report_trouble)
+        given.transcript = transcript
+        for message in given.messages:
+            for each in message.attachments:
+                given.attachments += (await load_attachment(journal, self._key, each),)
+
+    def _retrying(self, look_up: Callable[[str], Awaitable[T]]) -> Awaitable[T]:
+        return self._shared.journal.retrying(lambda: look_up(self._key), self._report_trouble)
+
+    async def _answer_own(self, mail: Mail) -> None:
+        self._shared.own_mail[self._key] = mail
+        try:
+            await self._answer(mail)
+        finally:
+            del self._shared.own_mail[self._key]
 
     def _give_up(self, batch: list[Mail], fault: Exception) -> None:
         """After a fault in this library, leave no caller hanging, and the key usable."""
-        conversations = self._all
-        if conversations.supervisor.closed:
+        shared = self._shared
+        if shared.supervisor.closed:
             return
         for mail in batch:
-            conversations.refuse(mail, fault)
-        if isinstance(self.state, Answering):
-            deadline = conversations.now() + conversations.lifecycle.idle_timeout
-            self.enter(Waiting(self.state.conversation_id, deadline))
+            shared.refuse(mail, fault)
+        if self.state is not None and self.state.answering:
+            deadline = shared.now() + shared.lifecycle.idle_timeout
+            self.enter(replace(self.state, deadline=deadline, answering=False))
+
+    # The other commands
+
+    async def _record(self, record: Record) -> None:
+        shared, key = self._shared, self._key
+        if key in shared.left:
+            raise shared.supervisor.closed_error()
+        if not record.withdrawn:
+            add = functools.partial(shared.lifecycle.record, key, message=record.message)
+            await shared.apply(key, lambda state: add(state, now=shared.now()))
+
+    async def _end(self, end: End) -> None:
+        shared, (requested_at, title) = self._shared, end.request
+
+        def decide(state: State) -> Commit:
+            commit = shared.lifecycle.end(self._key, state, requested_at, shared.now(), title)
+            commit.settled = end.id
+            return commit
+
+        if self._key not in shared.left:
+            await self._insist_on(decide, after=end.stored)
+            end.done.resolve(None)
+
+    async def _fire(self, fire: Fire) -> None:
+        shared, key = self._shared, self._key
+
+        def take(store: Store) -> Message | None:
+            """In one transaction the timer becomes mail, so that it fires once."""
+            if (timer := store.keys.take_timer(fire.timer)) is None:
+                return None
+            message, following = fired(timer, now, dated)
+            store.accept(key, message)
+            if following is not None:
+                store.keys.set_timers(key, {following.name: following})
+            return message
+
+        try:
+            now, dated = shared.now(), shared.judged_at(key)
+            if not shared.closing and (
+                message := await shared.journal.insist(take, on_trouble=self._report_trouble)
+            ):
+                await self._answer_own(shared.stored_mail(key, message))
+        finally:
+            if fire.counted:
+                shared.timers.turn_over()
 
     async def _expire(self) -> None:
-        conversations = self._all
+        shared, key, denial = self._shared, self._key, None
         try:
-            if not conversations.closing:
-                ending = conversations.lifecycle.expire(self._key, self.state, conversations.now())
-                if not await self._apply(ending, insist=True):
+            if not shared.closing:
+                now = shared.now()
+                denial = overdue_decision(self.state, now)
+                expire = functools.partial(shared.lifecycle.expire, key, now=now)
+                if denial is None and not await self._insist_on(expire):
                     self.enter(self.state)  # It is not due yet, and needs its timer back.
         finally:
-            stopping = conversations.closing or conversations.supervisor.closed
-            conversations.expiry.expired(go_on=not stopping)
+            shared.expiry.expired(go_on=not (shared.closing or shared.supervisor.closed))
+        if denial is not None and (key, denial.id) in shared.mail_by_id:
+            self.set_deadline(1)  # A decision is on its way, but may still be refused.
+        elif denial is not None:
+            mail = shared.stored_mail(key, denial)
+            await shared.journal.insist(lambda store: store.accept(key, denial))
+            await self._answer_own(mail)
 
     async def _erase(self, user: str) -> Erased:
-        journal = self._all.journal
-        erased = await journal.write(lambda store: store.erase(self._key, user)).wait()
-        for conversation_id in erased.touched:
-            journal.drop_transcript(conversation_id)
-        if self.state is not None and self.state.conversation_id in erased.emptied:
-            self.enter(None)
+        shared, key = self._shared, self._key
+        if key in shared.left:
+            raise shared.supervisor.closed_error()
+        async with shared.without_commits(key):
+            erased = await shared.journal.write(lambda store: store.eraser.erase(key, user)).wait()
+            for conversation_id in erased.touched:
+                shared.journal.drop_transcript(conversation_id)
+            if self.state is not None and self.state.conversation_id in erased.emptied:
+                self.enter(None)
+        await self._insist_on(lambda state: shared.lifecycle.forget(key, state, user))
         return erased
 
     def _report_trouble(self, error: StorageError) -> None:
-        """Nobody is left to hang on a stuck journal: mail stays, and other commands are refused."""
-        for mail in self._all.unanswered(self._key):
+        """Nobody is left to hang on a stuck journal: what is stored stays, the rest is refused."""
+        shared = self._shared
+        for mail in shared.unanswered(self._key):
             if mail.stored.fulfilled:
                 mail.report_delay(error)
-        self._all.actors.busy[self._key].refuse_askers(error)
+        for end in shared.actors.messages(self._key):
+            if isinstance(end, End) and end.stored.fulfilled:
+                end.done.reject(StorageError(f"{error} The conversation ends once that is mended."))
+                end.done = shared.supervisor.promise()
+        shared.actors.busy[self._key].refuse_askers(error)
+
+
+@dataclass(slots=True)
+class _JournalSteps:
+    """The `StepLog` of one turn. Its rows go with the mail."""
+
+    journal: Journal
+    mail: MessageRef
+    kept: dict[str, str]
+
+    async def run(self, step_id: str, work: Callable[[], Awaitable[str]]) -> str:
+        if step_id in self.kept:
+            return self.kept.pop(step_id)
+        record = await work()
+        await self.journal.save_step(self.mail, step_id, record)
+        return record

@@ -1,25 +1,37 @@
 """The way in to conversations: it checks each call, accepts each message once, and waits."""
 
 import functools
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from datetime import timedelta
 from typing import get_args
 
 from smarthole_actors.actors.loops import Promise
-from smarthole_actors.conversation.actor import Conversations
+from smarthole_actors.conversation.conversations import Conversations
+from smarthole_actors.conversation.lifecycle import decision, decision_id, pending_approval
 from smarthole_actors.conversation.mail import End, Erase, Mail, Record
+from smarthole_actors.conversation.schedule import check_room
+from smarthole_actors.conversation.sending import SendingActor, already_sent
+from smarthole_actors.conversation.turn import Turn, send_with
 from smarthole_actors.conversation.validation import (
     checked_content,
     checked_message,
     checked_name,
+    checked_note,
     checked_title,
+    not_pending_error,
+    proactive_reply,
     random_id,
     reply_or_raise,
 )
 from smarthole_actors.errors import ConversationBusy, InvalidInput, RuntimeClosed
 from smarthole_actors.events import Reply
-from smarthole_actors.journal.store import Erased
-from smarthole_actors.records import Json, Message, Receipt, Role
+from smarthole_actors.journal.codec import EndRequest
+from smarthole_actors.journal.retention import Erased
+from smarthole_actors.journal.store import Store
+from smarthole_actors.records import Attachment, Decision, Json, Message, Receipt, Role, Timer
 
 _NOTHING_TO_LEND = nullcontext()
 
@@ -30,41 +42,100 @@ class Inbox:
         self._actors = conversations.actors
         self._supervisor = conversations.supervisor
         self._loop = conversations.supervisor.loop
+        self._ends_awaited: Counter[End] = Counter()
+        self._senders = self._supervisor.group(
+            functools.partial(SendingActor, conversations),
+            name="sending",
+            mailbox_size=self._actors.mailbox_size,
+            restart=None,
+        )
 
-    async def ask(
-        self, key: str, text: str, message_id: str | None, user: str | None, data: Json, wait: bool
-    ) -> Reply:
-        mail = await self._new_mail(key, text, message_id, user, data)
-        self._actors.refuse_deadlock(key)
+    async def new_mail(
+        self,
+        key: str,
+        text: str,
+        message_id: str | None,
+        user: str | None,
+        data: Json,
+        attachments: Sequence[Attachment],
+    ) -> Mail:
+        await self.admit()
+        now, limit = self._conversations.now(), self._limit
+        message = checked_message(key, text, message_id, user, data, now, limit, attachments)
+        mail = Mail(self._loop, key, message)
+        if attachments:
+            mail.contents = [each.content for each in attachments]
+        return mail
+
+    async def ask(self, mail: Mail, *, may_repeat: bool, wait: bool) -> Reply:
+        self._actors.refuse_deadlock(mail.key)
+        mail.awaited_inside = inside = self._supervisor.is_inside()
         with self.lending_slot():
-            mail = await self._accept(mail, may_repeat=message_id is not None, wait=wait)
+            mail = await self._accept(mail, may_repeat=may_repeat, wait=wait)
+            mail.awaited_inside |= inside
             if mail.outcome.done:
                 await self._loop.yield_now()
-            outcome = await self._actors.wait_on(key, mail.outcome)
+            outcome = await self._actors.wait_on(mail.key, mail.outcome)
         return reply_or_raise(outcome, mail.cause)
 
-    async def tell(
-        self, key: str, text: str, message_id: str | None, user: str | None, data: Json, wait: bool
-    ) -> Receipt:
-        mail = await self._new_mail(key, text, message_id, user, data)
-        with _NOTHING_TO_LEND if self._actors.has_room(key) else self.lending_slot():
-            first = await self._accept(mail, may_repeat=message_id is not None, wait=wait)
+    async def tell(self, mail: Mail, *, may_repeat: bool, wait: bool) -> Receipt:
+        with _NOTHING_TO_LEND if self._actors.has_room(mail.key) else self.lending_slot():
+            first = await self._accept(mail, may_repeat=may_repeat, wait=wait)
         duplicate = first is not mail or mail.repeats
         if not duplicate:
             await mail.stored.wait()
         await self._loop.yield_now()
-        return Receipt(key, mail.message.id, duplicate)
+        return Receipt(mail.key, mail.message.id, duplicate)
+
+    async def decide(self, key: str, approval_id: str, approve: bool, reason: str | None) -> Reply:
+        await self.admit()
+        checked_name("key", key)
+        checked_name("approval_id", approval_id)
+        if not isinstance(approve, bool):
+            raise InvalidInput(f"approve= is True or False, not {approve!r:.40}.")
+        # The rest is filled in from the approval, once the id has proved to be new.
+        made = Decision(approval_id, "", None, approve, checked_note("reason", reason))
+        now = self._conversations.now()
+        message = Message(decision_id(approval_id), "system", "", now, decision=made)
+        return await self.ask(Mail(self._loop, key, message), may_repeat=True, wait=True)
+
+    async def send(self, key: str, text: str, message_id: str | None, data: Json) -> Reply:
+        await self.admit()
+        reply = proactive_reply(key, text, message_id, data, self._conversations.now(), self._limit)
+        if (turn := self.own_turn(key)) is None:
+            return await self._senders.ask(key, reply)
+        return await already_sent(self._conversations, reply) or send_with(turn, reply)
+
+    async def set_timer(self, key: str, name: str, timer: Timer | None) -> None:
+        """From outside the key's own turn. `None` drops the timer."""
+        # Only a message that is accepted from now on drops it.
+        waiting = self._conversations.unanswered(key)
+        unless_from = waiting[-1].message.at + timedelta(microseconds=1) if waiting else None
+
+        def write(store: Store) -> InvalidInput | None:
+            try:
+                check_room(store.keys.timer_names([key]).get(key, ()), {name: timer})
+            except InvalidInput as refusal:
+                return refusal  # Raised here, it would roll back the others' writes.
+            store.keys.set_timers(key, {name: timer}, unless_from)
+            return None
+
+        await self._loop.yield_now()
+        if (refusal := await self._conversations.journal.write(write).wait()) is not None:
+            raise refusal
+
+    def own_turn(self, key: str) -> Turn | None:
+        """The key's running turn, if the caller is part of it."""
+        turn = self._conversations.running.get(key) if self._actors.handling_key() == key else None
+        return None if turn is None or turn.is_over else turn
 
     async def record(self, key: str, role: Role, text: str, user: str | None, data: Json) -> None:
         await self.admit()
         checked_name("key", key)
         if role not in get_args(Role):
             raise InvalidInput(f"The role is 'user', 'assistant' or 'system', not {role!r:.40}.")
-        limit, now = (
-            self._conversations.environment.settings.max_message_bytes,
-            self._supervisor.now,
-        )
-        text, data = checked_content(text, data, limit)
+        now = self._supervisor.now
+        text, data = checked_content(text, data, self._limit)
         if user is not None or role == "user":
             user = checked_name("user", key if user is None else user)
         self._actors.refuse_deadlock(key)
@@ -83,19 +154,24 @@ class Inbox:
     async def end(self, key: str, title: str | None) -> None:
         checked_name("key", key)
         title = checked_title(title)
-        if self._actors.handling_key() == key and key in self._conversations.running:
-            self._conversations.running[key].end_conversation(title=title)
+        if (turn := self.own_turn(key)) is not None:
+            turn.end_conversation(title=title)
             return
         await self.admit()
         self._actors.refuse_deadlock(key)
         # It takes no room, so calls in a row share one place: the mailbox stays bounded.
         waiting = self._actors.waiting(key)
-        ended = waiting[-1].answer if waiting and isinstance(waiting[-1].message, End) else None
-        if ended is None:
-            ended = Promise(self._loop)
-            self._actors.post(key, End(self._supervisor.now(), title), ended)
-        with self.lending_slot():
-            await self._actors.wait_on(key, ended)
+        end = waiting[-1].message if waiting else None
+        if not isinstance(end, End) or end.done.done:
+            end = self._accept_end(key, EndRequest(self._supervisor.now(), title))
+        self._ends_awaited[end] += 1
+        try:
+            with self.lending_slot():
+                await self._actors.wait_on(key, end.done)
+        finally:
+            self._ends_awaited[end] -= 1
+            if not self._ends_awaited[end]:
+                del self._ends_awaited[end]
 
     async def cancel(self, key: str) -> bool:
         checked_name("key", key)
@@ -133,6 +209,8 @@ class Inbox:
         """Release whoever still waits for a reply."""
         for mail in self._conversations.mail_by_id.values():
             mail.outcome.reject(self._supervisor.closed_error())
+        for end in self._ends_awaited:
+            end.done.reject(self._supervisor.closed_error())
 
     async def admit(self) -> None:
         """What every call that changes something begins with."""
@@ -150,18 +228,26 @@ class Inbox:
 
     def lending_slot(self) -> AbstractContextManager[None]:
         """For a wait on other work, which a turn that kept its slot could hold up for ever."""
+        self._conversations.suspects.give_up_place()
         slots = self._conversations.slots
         if slots is None or (key := self._actors.handling_key()) is None:
             return _NOTHING_TO_LEND
         return slots.lend(key)
 
-    async def _new_mail(
-        self, key: str, text: str, message_id: str | None, user: str | None, data: Json
-    ) -> Mail:
-        await self.admit()
-        limit = self._conversations.environment.settings.max_message_bytes
-        now = self._conversations.now()
-        return Mail(self._loop, key, checked_message(key, text, message_id, user, data, now, limit))
+    @property
+    def _limit(self) -> int:
+        return self._conversations.environment.settings.max_message_bytes
+
+    def _accept_end(self, key: str, request: EndRequest) -> End:
+        id_, done = f"end:{random_id()}", self._supervisor.promise()
+        stored = self._conversations.journal.accept(
+            lambda store: store.accept_end(key, id_, request),
+            lambda error: end.done.reject(error),
+            needed=False,
+        )
+        end = End(id_, request, stored, done)
+        self._actors.post(key, end)
+        return end
 
     async def _accept(self, mail: Mail, *, may_repeat: bool, wait: bool) -> Mail:
         """Queue it, unless its id is known. Returns the mail whose outcome answers it."""
@@ -198,7 +284,7 @@ class Inbox:
         from_inside = self._supervisor.is_inside()
         from_own_turn = from_inside and self._actors.handling_key() == mail.key
         if not self._actors.has_room(mail.key):
-            self._refuse_if_busy(mail.key)
+            self._refuse_if_busy(mail)
         on_accept = functools.partial(self._on_accept, mail, from_inside, from_own_turn)
         await self._actors.send(mail.key, mail, wait=wait, on_accept=on_accept)
 
@@ -208,18 +294,34 @@ class Inbox:
         self.refuse_if_closing(from_inside=from_inside)
         if mail.withdrawn:
             raise InvalidInput("Its user was forgotten while this message waited for room.")
-        self._refuse_if_busy(mail.key)
-        if conversations.environment.settings.on_busy == "interrupt" and not from_own_turn:
-            for earlier in conversations.unanswered(mail.key):
-                earlier.stop("interrupted")
+        self._refuse_if_busy(mail)
         now = conversations.now()
-        mail.message = Message(sent.id, sent.role, sent.text, now, sent.user, sent.data)
-        refuse = functools.partial(conversations.refuse, mail)
-        mail.stored = conversations.journal.accept(mail.key, mail.message, refuse)
+        if (made := sent.decision) is not None:
+            if (pending := pending_approval(conversations.state(mail.key), made.id)) is None:
+                raise not_pending_error(made.id)
+            message = decision(pending, made.approved, made.reason, now)
+        else:
+            message = Message(
+                *(sent.id, "user", sent.text, now, sent.user, sent.data),
+                attachments=sent.attachments,
+            )
+        if conversations.environment.settings.on_busy == "interrupt" and not from_own_turn:
+            for earlier in self._competing(mail):
+                earlier.stop("interrupted")
+        contents, mail.contents, mail.message = mail.contents, (), message
+        mail.stored = conversations.journal.accept(
+            lambda store: store.accept(mail.key, message, contents),
+            functools.partial(conversations.refuse, mail),
+            needed=bool(contents),
+        )
         mail.pending = True
         mail.admitted.resolve(None)
 
-    def _refuse_if_busy(self, key: str) -> None:
-        conversations = self._conversations
-        if conversations.environment.settings.on_busy == "reject" and conversations.unanswered(key):
-            raise ConversationBusy(f"{key!r} is still answering. Send again after its reply.")
+    def _refuse_if_busy(self, mail: Mail) -> None:
+        if self._conversations.environment.settings.on_busy == "reject" and self._competing(mail):
+            raise ConversationBusy(f"{mail.key!r} is still answering. Send again after its reply.")
+
+    def _competing(self, mail: Mail) -> list[Mail]:
+        """`on_busy` is about users' messages alone. Timers and decisions always queue."""
+        unanswered = self._conversations.unanswered(mail.key) if mail.from_user else []
+        return [each for each in unanswered if each.from_user]

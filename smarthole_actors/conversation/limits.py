@@ -1,13 +1,18 @@
-"""How many conversations may do the same thing at once: run a turn, or expire."""
+"""How many may do the same thing at once: run a turn, expire, or run again after a crash."""
 
 import functools
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
 import anyio
 
+from smarthole_actors.actors.loops import Loop, Promise
 from smarthole_actors.conversation.mail import Mail
+
+MAX_CRASHES = 3
+"""A turn or a job fails once the process has died so often with it as the only suspect."""
 
 _EXPIRING_AT_ONCE = 16
 
@@ -72,3 +77,53 @@ class ExpiryQueue:
     def work_off(self) -> None:
         while self._keys and self._expiring < _EXPIRING_AT_ONCE:
             self._expiring += self._start(self._keys.popleft())
+
+
+class SuspectGate:
+    """Lets turns and jobs that a crash cut off run in groups no larger than each one allows."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._inside: Counter[int] = Counter()
+        self._waiting: deque[tuple[int, Promise[None]]] = deque()
+        self._company: ContextVar[list[int] | None] = ContextVar("company", default=None)
+
+    async def wait_for_place(self, company: int) -> None:
+        """`placed` must follow."""
+        place: tuple[int, Promise[None]] = (company, Promise(self._loop))
+        self._waiting.append(place)
+        self._admit()
+        try:
+            await place[1].wait()
+        except BaseException:
+            if place[1].done:
+                self._leave(company)
+            else:
+                self._waiting.remove(place)
+                self._admit()
+            raise
+
+    @contextmanager
+    def placed(self, company: int) -> Iterator[None]:
+        held = [company]
+        self._company.set(held)
+        try:
+            yield
+        finally:
+            if held:
+                self._leave(held.pop())
+
+    def give_up_place(self) -> None:
+        """For a suspect that is about to wait for other work, which may be waiting here."""
+        if held := self._company.get():
+            self._leave(held.pop())
+
+    def _leave(self, company: int) -> None:
+        self._inside -= Counter({company: 1})
+        self._admit()
+
+    def _admit(self) -> None:
+        while self._waiting and self._inside.total() < min([self._waiting[0][0], *self._inside]):
+            company, admitted = self._waiting.popleft()
+            self._inside[company] += 1
+            admitted.resolve(None)

@@ -1,41 +1,52 @@
 """What a conversation actor can be sent."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from typing import NamedTuple, TypeAlias
 
 from smarthole_actors.actors.loops import Loop, Promise
 from smarthole_actors.conversation.turn import StopSignal
 from smarthole_actors.errors import StorageError
 from smarthole_actors.events import Outcome
+from smarthole_actors.journal.codec import EndRequest
+from smarthole_actors.journal.jobs import Suspicion
 from smarthole_actors.journal.journal import Call
+from smarthole_actors.journal.tables import DueTimer
 from smarthole_actors.records import Message
+
+_NO_SUSPECT = Suspicion()
 
 
 class Mail(StopSignal):
-    """A user's message, from the call that sends it until its turn is recorded.
+    """A user's message, a timer's or a decision, from the call that sends it until its turn
+    is recorded.
 
     Attributes:
         admitted: Settled once it is in the mailbox, or never will be.
         stored: The journal's write, from the moment that it is in the mailbox.
         pending: Whether it is in the mailbox, and neither answered nor refused.
         repeats: Whether the journal already had an outcome for its id.
-        attempts: The runs of its turn that a crash cut off.
+        attempts: The runs of its turn that were cut off.
+        contents: Those of its attachments, until they are stored.
+        awaited_inside: Whether a running turn or job has asked for it.
         withdrawn: Whether its user is being forgotten.
-        cause: What made its turn fail.
+        cause: What made its turn fail, or what is going to without a run.
     """
 
     __slots__ = (
         "_loop",
         "admitted",
         "attempts",
+        "awaited_inside",
         "cause",
+        "contents",
         "key",
         "message",
         "outcome",
         "pending",
         "repeats",
         "stored",
+        "suspicion",
         "withdrawn",
     )
 
@@ -49,8 +60,15 @@ class Mail(StopSignal):
         self.attempts = attempts
         self.admitted: Promise[None] = Promise(loop)
         self.outcome: Promise[Outcome] = Promise(loop)
-        self.pending = self.repeats = self.withdrawn = False
+        self.pending = self.repeats = self.withdrawn = self.awaited_inside = False
+        self.suspicion = _NO_SUSPECT
+        self.contents: Sequence[bytes] = ()
         self.cause: BaseException | None = None
+
+    @property
+    def from_user(self) -> bool:
+        """If not, `on_busy` has nothing to do with it."""
+        return self.message.role == "user"
 
     async def is_stored(self) -> bool:
         """Wait for the journal, which may refuse it."""
@@ -88,9 +106,21 @@ class Record:
         self.withdrawn = True
 
 
-class End(NamedTuple):
-    requested_at: datetime
-    title: str | None
+@dataclass(eq=False)
+class End:
+    """It is stored like mail. `done` is replaced once it has told of a stuck journal."""
+
+    id: str
+    request: EndRequest
+    stored: Call[None]
+    done: Promise[None]
+
+
+class Fire(NamedTuple):
+    """Run a timer's turn. `counted` is whether the timer queue waits to hear that it is over."""
+
+    timer: DueTimer
+    counted: bool
 
 
 class Expire(NamedTuple):
@@ -101,4 +131,4 @@ class Erase(NamedTuple):
     user: str
 
 
-Command: TypeAlias = Mail | Record | End | Expire | Erase
+Command: TypeAlias = Mail | Record | End | Fire | Expire | Erase

@@ -5,18 +5,24 @@ import os
 import re
 import sys
 import time
-from datetime import datetime
+from collections.abc import Sequence
+from datetime import datetime, timedelta
 
 from pydantic_core import to_jsonable_python
 
 from smarthole_actors.errors import InvalidInput, TurnFailed
 from smarthole_actors.events import Outcome, Reply
-from smarthole_actors.records import TITLE_LIMIT, Json, Message
+from smarthole_actors.records import TITLE_LIMIT, Attachment, AttachmentRef, Json, Message
+from smarthole_actors.settings import read_duration
 from smarthole_actors.text import one_line, well_formed
 
 NAME_LIMIT = 65_536
 DEPTH_LIMIT = 64
+STATE_LIMIT = 1024 * 1024
+ATTACHMENT_BYTES = 20 * 1024 * 1024
+ATTACHMENTS_PER_MESSAGE = 32
 
+_MEDIA_TYPE = re.compile(r"[a-z0-9][\w.+-]{0,126}/[a-z0-9][\w.+-]{0,126}", re.ASCII)
 _BLANK = re.compile(r"[\s\ufeff\u200b]*")
 
 
@@ -26,14 +32,65 @@ def random_id(_key: str = "") -> str:
 
 
 def checked_message(
-    key: str, text: str, id_: str | None, user: str | None, data: Json, at: datetime, limit: int
+    key: str,
+    text: str,
+    id_: str | None,
+    user: str | None,
+    data: Json,
+    at: datetime,
+    limit: int,
+    attachments: Sequence[Attachment] = (),
 ) -> Message:
     """The message that `ask` or `tell` was given. Its text and data have `limit` bytes."""
     checked_name("key", key)
-    text, data = checked_content(text, data, limit)
+    attached = _checked_attachments(attachments) if attachments else ()
+    text, data = checked_content(text, data, limit, may_be_empty=bool(attached))
     user = key if user is None else checked_name("user", user)
     id_ = random_id() if id_ is None else checked_name("message_id", id_)
-    return Message(id_, "user", text, at, user, data)
+    return Message(id_, "user", text, at, user, data, attachments=attached)
+
+
+def _checked_attachments(attachments: Sequence[Attachment]) -> tuple[AttachmentRef, ...]:
+    if not isinstance(attachments, list | tuple) or not all(
+        isinstance(each, Attachment) and isinstance(each.content, bytes) for each in attachments
+    ):
+        raise InvalidInput("attachments= takes a list of Attachment(content: bytes, media_type).")
+    if len(attachments) > ATTACHMENTS_PER_MESSAGE:
+        raise InvalidInput(f"A message can have {ATTACHMENTS_PER_MESSAGE} attachments.")
+    if sum(len(each.content) for each in attachments) > ATTACHMENT_BYTES:
+        raise InvalidInput(f"A message's attachments can have {ATTACHMENT_BYTES >> 20} MiB in all.")
+    references = []
+    for each in attachments:
+        media_type = str(each.media_type).partition(";")[0].strip().lower()
+        if not _MEDIA_TYPE.fullmatch(media_type):
+            raise InvalidInput(f"{each.media_type!r:.60} is no media type, such as 'image/png'.")
+        if not each.content:
+            raise InvalidInput("An attachment is empty.")
+        name = one_line(well_formed(str(each.name or "")), TITLE_LIMIT) or None
+        references.append(AttachmentRef(random_id(), media_type, name, len(each.content)))
+    return tuple(references)
+
+
+def checked_duration(what: str, value: object) -> timedelta:
+    try:
+        return read_duration(value)
+    except ValueError as error:
+        raise InvalidInput(f"{what} cannot be {value!r:.40}: {error}.") from None
+
+
+def checked_note(what: str, note: object) -> str | None:
+    """A comment or a reason."""
+    if note is not None and not (isinstance(note, str) and len(note) <= NAME_LIMIT):
+        raise InvalidInput(f"The {what} must be a str of at most {NAME_LIMIT:,} characters.")
+    return note and well_formed(note)
+
+
+def checked_json(what: str, value: object, limit: int) -> str:
+    """As JSON text, which gives the same value back."""
+    encoded = _encoded(value, what, keys_must_be_text=True)
+    if len(encoded) > limit or len(encoded.encode()) > limit:
+        raise InvalidInput(f"{what} is larger than the limit of {limit:,} bytes.")
+    return encoded
 
 
 def checked_name(what: str, name: object) -> str:
@@ -65,7 +122,9 @@ def checked_title(title: object) -> str | None:
     return one_line(well_formed(title), TITLE_LIMIT) or None
 
 
-def checked_content(text: object, data: Json, limit: int) -> tuple[str, Json]:
+def checked_content(
+    text: object, data: Json, limit: int, *, may_be_empty: bool = False
+) -> tuple[str, Json]:
     """A message's text, and its own copy of `data`. Together they have `limit` bytes."""
     if not isinstance(text, str):
         raise InvalidInput(f"A message's text must be a str, not {type(text).__name__}.")
@@ -79,7 +138,7 @@ def checked_content(text: object, data: Json, limit: int) -> tuple[str, Json]:
             f"The message is larger than the limit of {limit:,} bytes. "
             "Send it in parts, or raise the setting max_message_bytes."
         )
-    if data is None and _BLANK.fullmatch(text):
+    if data is None and not may_be_empty and _BLANK.fullmatch(text):
         raise InvalidInput("The message is empty or blank. Give it some text, or pass data=.")
     return text, json.loads(encoded) if encoded else None
 
@@ -88,6 +147,29 @@ def reply_or_raise(outcome: Outcome, cause: BaseException | None = None) -> Repl
     if outcome.type == "turn_failed":
         raise TurnFailed(f"The turn failed. {outcome.error}", outcome.conversation_id) from cause
     return outcome
+
+
+def proactive_reply(
+    key: str, text: str, id_: str | None, data: Json, at: datetime, limit: int
+) -> Reply:
+    """What `send` was given. It has no conversation yet."""
+    sent = checked_message(key, text, id_, None, data, at, limit)
+    return Reply(
+        key, "", at, key, (sent.id,), sent.text, (), "complete", data=sent.data, proactive=True
+    )
+
+
+def checked_score(score: object) -> float:
+    if not isinstance(score, int | float) or not 0 <= score <= 1:
+        raise InvalidInput(f"A score is a number from 0 to 1, not {score!r:.40}.")
+    return float(score)
+
+
+def not_pending_error(approval_id: str) -> InvalidInput:
+    return InvalidInput(
+        f"No approval {approval_id!r:.60} waits on this key. If there was one, its conversation "
+        "has ended, which denied it."
+    )
 
 
 def as_json(value: object) -> Json:
@@ -107,20 +189,23 @@ def _plain(value: object) -> Json:
     return to_jsonable_python(value, serialize_unknown=True)
 
 
-def _encoded(data: Json) -> str:
+def _encoded(data: Json, what: str = "data", *, keys_must_be_text: bool = False) -> str:
     level = [data]
     for _ in range(DEPTH_LIMIT + 1):
         nested = {id(each): each for each in level if isinstance(each, dict | list | tuple)}
         if not nested:
             break
+        keys = (key for each in nested.values() if isinstance(each, dict) for key in each)
+        if keys_must_be_text and (odd := [key for key in keys if not isinstance(key, str)]):
+            raise InvalidInput(f"{what} must be JSON, whose keys are text: {odd[0]!r:.40} is not.")
         level = [
             inner
             for each in nested.values()
             for inner in (each.values() if isinstance(each, dict) else each)
         ]
     else:
-        raise InvalidInput(f"data is nested more than {DEPTH_LIMIT} levels deep. Flatten it.")
+        raise InvalidInput(f"{what} is nested more than {DEPTH_LIMIT} levels deep. Flatten it.")
     try:
         return well_formed(json.dumps(data, ensure_ascii=False, allow_nan=False))
     except (TypeError, ValueError) as error:
-        raise InvalidInput(f"data must be JSON: {error}.") from error
+        raise InvalidInput(f"{what} must be JSON: {error}.") from error

@@ -5,17 +5,12 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import TypeAlias
 
-import anyio
-
-from smarthole_actors.backoff import Backoff
 from smarthole_actors.events import Outcome
 from smarthole_actors.jobs.job import JobActor, JobEnvironment
 
 Deliver: TypeAlias = Callable[[Outcome], Awaitable[object]]
 
-TRIES = 5
 TRY_SECONDS = 60
-BACKOFF = Backoff(first=1, longest=8, jitter=0)
 
 
 class DeliveryActor(JobActor[Outcome]):
@@ -26,14 +21,7 @@ class DeliveryActor(JobActor[Outcome]):
     async def plan(self, about: Outcome) -> None:
         work = functools.partial(call_deliver, self._deliver, about)
         late = f"deliver did not return within {TRY_SECONDS} s"
-        for tries in range(1, TRIES + 1):
-            try:
-                await self.environment.isolate(work, TRY_SECONDS, late)
-                return
-            except Exception:
-                if tries == TRIES or self.environment.supervisor.closed:
-                    raise
-            await anyio.sleep(BACKOFF.pause_after(tries))
+        await self.environment.isolate(work, TRY_SECONDS, late)
 
 
 async def call_deliver(deliver: Deliver, outcome: Outcome) -> None:

@@ -11,7 +11,8 @@ from smarthole_actors.conversation.validation import checked_name
 from smarthole_actors.errors import InvalidInput, StorageError
 from smarthole_actors.jobs.supervisor import JobSupervisor
 from smarthole_actors.journal.journal import Journal
-from smarthole_actors.journal.store import Erased
+from smarthole_actors.journal.retention import Erased
+from smarthole_actors.journal.store import Store
 from smarthole_actors.records import Forgotten
 from smarthole_actors.text import counted
 from smarthole_actors.vault.writer import VaultWriter
@@ -73,25 +74,29 @@ class Forgetter:
 
     async def remove(self, user: str, keys: Collection[str]) -> Forgotten:
         journal = self._journal
-        traces = await journal.read(lambda store: store.traces(user))
+        traces = await journal.read(lambda store: store.eraser.traces(user))
         erased = await self._erase(user, {*keys, *(trace.key for trace in traces)})
 
         touched = {conversation_id for each in erased for conversation_id in each.touched}
         joined = touched | {trace.conversation_id for trace in traces}
         entries, problems = 0, []
-        if self._writer is not None and joined:
+        if self._writer is not None and joined - {""}:
             # It queues behind any entry that a cancelled job had already handed over.
             removal = await self._writer.remove(joined)
             entries, problems = removal.removed, list(removal.problems)
         unlearned = await self._unlearn(user, joined - {""})  # Mail alone has no conversation.
         problems += unlearned.problems
         if not problems:  # Otherwise the traces stay, so that the next call finds those entries.
-            await journal.write(lambda store: store.drop_traces(user, joined)).wait()
-        if not await journal.read(lambda store: store.scrub()):
+            await journal.write(lambda store: store.eraser.drop_traces(user, joined)).wait()
+        if not await journal.read(_scrub):
             problems.append("Old bytes in the journal's log, which another process is reading.")
 
         if shared := len(touched) - sum(len(each.emptied) for each in erased):
             problems.append(f"Other users' turns in {counted(shared, 'shared conversation')}.")
+        if kept := sum(each.state_kept for each in erased):
+            problems.append(
+                f"The state of {counted(kept, 'shared chat')}, which may name the user."
+            )
         messages = sum(each.messages for each in erased)
         jobs = sum(len(each.jobs) for each in erased)
         not_removed = (*problems, *unlearned.kept, _OUT_OF_REACH)
@@ -116,6 +121,11 @@ class Forgetter:
         if errors:
             raise errors[0]
         return erased
+
+
+def _scrub(store: Store) -> bool:
+    with store.exclusive():
+        return store.eraser.scrub()
 
 
 class _Forgetting(Actor[Collection[str], Forgotten]):

@@ -102,7 +102,7 @@ class JobRun(Protocol[S]):
         """Whether an earlier try may have applied a plan."""
 
     def exclusive(self, subjects: Iterable[str]) -> AbstractAsyncContextManager[object]:
-        """Wait for the other jobs on these subjects."""
+        """Wait until it may run: for the other jobs on these subjects, and among suspects."""
 
     async def save_plan(self, plan: str) -> str | None:
         """The first plan that was saved, or `None` if the job is gone."""

@@ -1,12 +1,23 @@
 """Turns records into SQLite values and back."""
 
 from datetime import UTC, datetime, timedelta
-from typing import Annotated, get_args
+from typing import Annotated, NamedTuple, get_args
 
 from pydantic import Field, TypeAdapter
 
 from smarthole_actors.events import StoredEvent, stamp
-from smarthole_actors.records import Message
+from smarthole_actors.journal.commit import Details
+from smarthole_actors.records import Message, Timer
+
+
+class EndRequest(NamedTuple):
+    requested_at: datetime
+    title: str | None
+
+
+DETAILS = TypeAdapter(Details)
+END_REQUEST = TypeAdapter(EndRequest)
+TIMER = TypeAdapter(Timer)
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -28,7 +39,7 @@ def dump_event(event: StoredEvent) -> str:
     return _SERIALIZERS[type(event)].to_json(event, exclude=_NOT_STORED).decode()
 
 
-def load_event(position: int, body: str) -> StoredEvent:
+def load_event(position: int, body: str | bytes) -> StoredEvent:
     event = _EVENT.validate_json(body)
     stamp(event, str(position))
     return event
@@ -38,5 +49,5 @@ def dump_message(message: Message) -> str:
     return _MESSAGE.serializer.to_json(message).decode()
 
 
-def load_message(body: str) -> Message:
+def load_message(body: str | bytes) -> Message:
     return _MESSAGE.validate_json(body)

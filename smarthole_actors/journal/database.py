@@ -2,7 +2,8 @@
 
 import os
 import sqlite3
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +11,8 @@ from filelock import FileLock, Timeout
 
 from smarthole_actors.errors import StateLocked, StorageError
 from smarthole_actors.journal import schema
-from smarthole_actors.journal.store import Retention, Store, damage_error, storage_error
+from smarthole_actors.journal.retention import Retention
+from smarthole_actors.journal.store import Store, damage_error, storage_error
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import (
     STATE_FOLDER,
@@ -24,8 +26,11 @@ FILE_NAME = "journal.sqlite3"
 
 _OLDEST_SQLITE = (3, 35)
 _BUSY_SECONDS = 10.0
+_CHECKED_WHOLE_UP_TO_BYTES = 16 * 1024 * 1024
 _PRAGMAS = (
     "synchronous = FULL",
+    "fullfsync = ON",  # A plain fsync on macOS does not reach the disk.
+    "journal_size_limit = 8388608",
     "foreign_keys = ON",
     "secure_delete = ON",
     "temp_store = MEMORY",
@@ -63,12 +68,12 @@ def open_store(folder: Path, retention: Retention, owner: str = "") -> Store:
         held.callback(_lock(folder).release)
         try:
             if path.exists():
-                _check(path, verify=True)
+                _check(path, verify=path.stat().st_size <= _CHECKED_WHOLE_UP_TO_BYTES)
             else:
                 _create(path)
             database = held.enter_context(closing(_connect(str(path))))
             schema.migrate(database)
-            store = Store(database, retention, owner=owner, name=str(path))
+            store = _on_disk(Store(database, retention, owner=owner, name=str(path)), path)
         except (sqlite3.Error, OSError) as error:
             raise storage_error(path, error) from error
         store.close = held.pop_all().close
@@ -85,7 +90,7 @@ def share_store(folder: Path) -> Store:
             _migrate_unless_in_use(folder)
         with ExitStack() as held:
             database = held.enter_context(closing(_connect(str(path))))
-            store = Store(database, Retention(), name=str(path))
+            store = _on_disk(Store(database, Retention(), name=str(path)), path)
             held.pop_all()
     except (sqlite3.Error, OSError) as error:
         raise storage_error(path, error) from error
@@ -96,6 +101,53 @@ def open_memory_database() -> sqlite3.Connection:
     database = _connect(":memory:")
     schema.migrate(database)
     return database
+
+
+def back_up(folder: Path, target: Path) -> None:
+    """Copy the journal as of one instant to the new folder `target`, and check the copy."""
+    copy = target / FILE_NAME
+    try:
+        _check(folder / FILE_NAME, verify=False)
+        make_private_folder(target)
+        unfinished = copy.with_suffix(".new")
+        unfinished.touch(mode=0o600)
+        with (
+            closing(_read_only(folder / FILE_NAME)) as source,
+            closing(_connect(str(unfinished))) as destination,
+        ):
+            source.backup(destination)
+            if (verdict := _verdict(destination)) != "ok":
+                raise damage_error(folder / FILE_NAME, verdict)
+        unfinished.replace(copy)
+    except (sqlite3.Error, OSError) as error:
+        raise storage_error(f"{folder / FILE_NAME}, or its copy in {target},", error) from error
+
+
+def _on_disk(store: Store, path: Path) -> Store:
+    """Keep this store's writes apart from those of other processes, and see that its file stays.
+
+    Before SQLite 3.51.3, a write that meets another connection's checkpoint can corrupt the file:
+    see https://sqlite.org/wal.html#walresetbug. Checkpoints happen inside commits, so a lock of our
+    own around each transaction keeps the two apart.
+    """
+    lock, opened = FileLock(path.with_name("write.lock"), thread_local=False), path.stat()
+
+    @contextmanager
+    def exclusive() -> Iterator[None]:
+        try:
+            if not (path.exists() and os.path.samestat(opened, path.stat())):
+                raise StorageError(
+                    f"The journal {path} was removed or replaced while it was in use, so nothing "
+                    "more can be kept. Start the program again."
+                )
+            held = lock.acquire(_BUSY_SECONDS, poll_interval=0.002)
+        except OSError as error:
+            raise storage_error(path, error) from error
+        with held:
+            yield
+
+    store.exclusive = exclusive
+    return store
 
 
 def _migrate_unless_in_use(folder: Path) -> None:
@@ -115,7 +167,10 @@ def _lock(folder: Path) -> FileLock:
         lock.acquire(blocking=False)
     except Timeout:
         raise StateLocked(
-            f"Another runtime is using {folder}. Stop it, or give this one its own state_dir."
+            f"Another runtime is using {folder}. Only one process can hold a vault's "
+            "conversations, so run one worker, not 'uvicorn --workers 2'; for more, use a cluster. "
+            "To wait for a process that is stopping, set lock_timeout. A program with "
+            "conversations of its own needs its own state_dir."
         ) from None
     except OSError as error:
         raise storage_error(folder, error) from error
@@ -166,9 +221,7 @@ def _check(path: Path, *, verify: bool) -> int:
     """Returns the journal's format. `verify` reads the whole file to look for damage."""
     if not path.stat().st_size:
         raise damage_error(path, "the file is empty")
-    # Read-only, because closing any other connection would fold the log into the file.
-    address = f"{without_authority(path.resolve().as_uri())}?mode=ro"
-    with closing(sqlite3.connect(address, uri=True, timeout=_BUSY_SECONDS)) as probe:
+    with closing(_read_only(path)) as probe:
         if probe.execute("PRAGMA application_id").fetchone()[0] != schema.APPLICATION_ID:
             raise damage_error(path, "it is some other program's database")
         if (found := schema.format_of(probe)) > schema.FORMAT:
@@ -176,6 +229,16 @@ def _check(path: Path, *, verify: bool) -> int:
                 f"The journal {path} has format {found}, newer than the {schema.FORMAT} that "
                 "this release reads, and was left as it is. Upgrade smarthole-actors."
             )
-        if verify and (verdict := probe.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-            raise damage_error(path, " ".join(verdict.split()))
+        if verify and (verdict := _verdict(probe)) != "ok":
+            raise damage_error(path, verdict)
     return found
+
+
+def _read_only(path: Path) -> sqlite3.Connection:
+    """Closing any other connection would fold the log into the file."""
+    address = f"{without_authority(path.resolve().as_uri())}?mode=ro"
+    return sqlite3.connect(address, uri=True, timeout=_BUSY_SECONDS)
+
+
+def _verdict(database: sqlite3.Connection) -> str:
+    return " ".join(database.execute("PRAGMA integrity_check(1)").fetchone()[0].split())

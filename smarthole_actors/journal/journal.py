@@ -8,7 +8,7 @@ import functools
 import logging
 import sqlite3
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from datetime import datetime, timedelta
 from typing import Any, TypeAlias, TypeVar
 
@@ -22,21 +22,27 @@ from smarthole_actors.backoff import Backoff
 from smarthole_actors.errors import StorageError
 from smarthole_actors.events import Outcome
 from smarthole_actors.journal.commit import Commit
-from smarthole_actors.journal.store import MessageRef, News, Store, storage_error
-from smarthole_actors.journal.transcript import TranscriptCache
+from smarthole_actors.journal.keys import EMPTY_STATE
+from smarthole_actors.journal.store import MessageRef, Store, is_locked, storage_error
+from smarthole_actors.journal.tables import News
+from smarthole_actors.journal.transcript import TranscriptCache, fold
 from smarthole_actors.records import Conversation, Message
 
 T = TypeVar("T")
+K = TypeVar("K")
 OnTrouble: TypeAlias = Callable[[StorageError], None]
 
 logger = logging.getLogger("smarthole_actors.journal")
 
 CALLS_PER_TRANSACTION = 2_048
 TRANSCRIPT_CACHE_BYTES = 64 * 1024 * 1024
+LARGE_TRANSCRIPT_CACHE_BYTES = 1024 * 1024 * 1024
+LARGE_TRANSCRIPTS_KEPT = timedelta(minutes=5)
 SWEEP_EVERY = timedelta(hours=1)
 POLL_EVERY = timedelta(seconds=2)
 
 _UNWRITTEN_BYTES = 64 * 1024
+_EVENTS_PER_READ = 32
 _BACKOFF = Backoff(first=0.1, longest=5.0)
 
 
@@ -78,10 +84,12 @@ class Journal:
         self._store = store
         self._waiting: deque[Call[Any]] = deque()
         self._finished: deque[Call[Any] | News] = deque()
-        self._lookup: tuple[list[MessageRef], Call[dict[MessageRef, Outcome]]] | None = None
+        self._lookups: dict[str, tuple[list[Any], Call[Any]]] = {}
+        self._watching_large = False
         self._working = False
         self._thread = OwnThread(supervisor.loop, "smarthole_actors journal")
-        self._transcripts = TranscriptCache(TRANSCRIPT_CACHE_BYTES)
+        self._transcripts = TranscriptCache(TRANSCRIPT_CACHE_BYTES, LARGE_TRANSCRIPT_CACHE_BYTES)
+        self.durable = store.durable
         self.listeners: list[Callable[[News], None]] = []
         self.nothing_to_store: Call[None] = Call(self._loop, lambda _: None, writes=False)
         self.nothing_to_store.resolve(None)
@@ -89,28 +97,53 @@ class Journal:
     @property
     def job_counts(self) -> tuple[int, int]:
         """How many jobs are owed, and how many have failed."""
-        return self._store.owed_jobs, self._store.failed_jobs
+        return self._store.jobs.owed, self._store.jobs.failed
+
+    @property
+    def has_states(self) -> bool:
+        return self._store.keys.has_states
 
     async def outcome(self, message: MessageRef, now: datetime) -> Outcome | None:
-        """How a message was answered, if it was. All that ask meanwhile share one query."""
-        if not self._store.durable:
-            return self._store.outcomes((message,), now).get(message)
-        if self._lookup is None:
-            asked: list[MessageRef] = []
-            self._lookup = asked, self._submit(lambda store: store.outcomes(asked, now), False)
-        asked, call = self._lookup
-        asked.append(message)
-        return (await call.wait()).get(message)
+        """How a message was answered, if it was."""
+        return await self._look_up(
+            "outcome", lambda store, all_: store.outcomes(all_, now), message
+        )
+
+    async def state(self, key: str) -> str:
+        """The key's state, as JSON."""
+        found = await self._look_up("state", lambda store, keys: store.keys.states(keys), key)
+        return found or EMPTY_STATE
+
+    async def timer_names(self, key: str) -> set[str]:
+        names = await self._look_up("timers", lambda store, keys: store.keys.timer_names(keys), key)
+        return names or set()
 
     def accept(
-        self, key: str, message: Message, on_failure: Callable[[Exception], None]
+        self,
+        keep: Callable[[Store], None],
+        on_failure: Callable[[Exception], None],
+        *,
+        needed: bool,
     ) -> Call[None]:
-        """Keep a message until its turn has been recorded."""
-        if not self._store.durable:
+        """Have `keep` store mail until it is dealt with. In memory, only if it is `needed`."""
+        if not (self.durable or needed):
             return self.nothing_to_store
-        call = self._submit(lambda store: store.accept(key, message), True)
+        call = self._submit(keep, True)
+        if call.error is not None:
+            raise call.error
         call.on_failure = on_failure
         return call
+
+    async def save_step(self, mail: MessageRef, step_id: str, record: str) -> None:
+        """A step that finishes while the runtime closes is still kept, by the last transaction."""
+
+        def save(store: Store) -> None:
+            store.save_step(mail, step_id, record)
+
+        if self._loop.stopping:
+            self._waiting.append(Call(self._loop, save, writes=True))
+        else:
+            await self.insist(save)
 
     async def commit(
         self, commit: Commit, on_trouble: OnTrouble | None = None, after: Call[None] | None = None
@@ -126,12 +159,12 @@ class Journal:
                 store.apply(commit)
             return wanted
 
-        new = commit.conversation_id if commit.opens else None
+        new = commit.open.conversation_id if commit.open and commit.opens else None
         if new is not None:  # Following it from its first message saves reading it back.
             self._transcripts.put(new, [])
         kept = False
         try:
-            if not self._store.durable:
+            if not self.durable:
                 kept = self._apply_in_memory(apply)
             elif on_trouble is None:
                 kept = await self.write(apply).wait()
@@ -147,7 +180,7 @@ class Journal:
         return self._submit(function, True)
 
     async def read(self, function: Callable[[Store], T]) -> T:
-        if not self._store.durable:  # Or reading page after page would hold the loop.
+        if not self.durable:  # Or reading page after page would hold the loop.
             await self._loop.yield_now()
         return await self._submit(function, False).wait()
 
@@ -159,10 +192,13 @@ class Journal:
         on_trouble: OnTrouble | None = None,
     ) -> T:
         """For work that must not be dropped: try again until the disk allows it."""
+        return await self.retrying(lambda: self._submit(function, writes).wait(), on_trouble)
+
+    async def retrying(self, call: Callable[[], Awaitable[T]], on_trouble: OnTrouble | None) -> T:
         failures = 0
         while True:
             try:
-                return await self._submit(function, writes).wait()
+                return await call()
             except StorageError as error:
                 failures += 1
                 if failures == 1:
@@ -178,18 +214,34 @@ class Journal:
         found = await self.read(lambda store: store.conversation(conversation_id))
         return found if found is not None and found.key == key else None
 
-    async def transcript(self, conversation_id: str, on_trouble: OnTrouble) -> list[Message]:
-        """An open conversation's messages. Only its own actor calls, so no write is under way."""
-        messages = self._transcripts.get(conversation_id)
-        if messages is None:
-            found = await self.insist(
-                lambda store: store.conversation(conversation_id),
-                writes=False,
-                on_trouble=on_trouble,
+    async def attachment(self, key: str, attachment_id: str) -> bytes | None:
+        return await self.read(lambda store: store.attachment(key, attachment_id))
+
+    def cached_transcript(self, conversation_id: str) -> list[Message] | None:
+        return self._transcripts.get(conversation_id)
+
+    async def load_transcript(self, conversation_id: str, on_trouble: OnTrouble) -> list[Message]:
+        """Read an open conversation back, in pages that others' writes can pass.
+
+        No commit of its key may be under way meanwhile.
+        """
+        messages: list[Message] = []
+        after = 0
+        while True:
+            read = functools.partial(
+                Store.next_events,
+                conversation_id=conversation_id,
+                after=after,
+                limit=_EVENTS_PER_READ,
             )
-            messages = list(found.messages) if found else []
-            self._transcripts.put(conversation_id, messages)
-        return messages
+            events = await self.insist(read, writes=False, on_trouble=on_trouble)
+            for event in events:
+                fold(messages, event)
+            if len(events) < _EVENTS_PER_READ:
+                self._transcripts.put(conversation_id, messages)
+                return messages
+            after = int(events[-1].cursor)
+            await self._loop.yield_now()
 
     def drop_transcript(self, conversation_id: str) -> None:
         self._transcripts.drop(conversation_id)
@@ -199,7 +251,7 @@ class Journal:
 
         async def sweep() -> None:
             now = self._supervisor.now()
-            while await self.write(lambda store: store.sweep(now)).wait():
+            while await self.write(lambda store: store.pruner.sweep(now)).wait():
                 await self._loop.yield_now()
 
         self._repeat(sweep, SWEEP_EVERY)
@@ -208,15 +260,17 @@ class Journal:
         """Any call brings news of what other processes wrote, and a quiet runtime makes none."""
         self._repeat(lambda: self.read(lambda store: None), POLL_EVERY)
 
-    async def aclose(self) -> None:
-        """Write what is still queued, once the supervisor has closed."""
+    async def aclose(self, last: Callable[[Store], None]) -> None:
+        """Write what is still queued, and then `last`, once the supervisor has closed."""
+        if self.durable:
+            self._waiting.append(Call(self._loop, last, writes=True))
 
         def finish() -> None:
             while self._waiting:
                 self._run_batch(self._take_batch())
             self._store.close()
 
-        if not self._store.durable:
+        if not self.durable:
             finish()
             return
         try:
@@ -224,6 +278,27 @@ class Journal:
         finally:
             self._thread.close()
         self._announce_finished()
+
+    async def _look_up(
+        self, what: str, find: Callable[[Store, Collection[K]], Mapping[K, T]], wanted: K
+    ) -> T | None:
+        """All who ask for the same kind of thing meanwhile share one query."""
+        if not self.durable:
+            return find(self._store, (wanted,)).get(wanted)
+        if what not in self._lookups:
+            asked: list[K] = []
+            self._lookups[what] = asked, self._submit(lambda store: find(store, asked), False)
+        asked, call = self._lookups[what]
+        asked.append(wanted)
+        found: Mapping[K, T] = await call.wait()
+        return found.get(wanted)
+
+    def _watch_large_transcripts(self) -> None:
+        self._transcripts.drop_unused_large()
+        self._watching_large = self._transcripts.has_large
+        if self._watching_large:
+            again = self._supervisor.now() + LARGE_TRANSCRIPTS_KEPT
+            self._supervisor.deadlines.call_at(again, self._watch_large_transcripts)
 
     def _repeat(self, chore: Callable[[], Awaitable[None]], every: timedelta) -> None:
         supervisor = self._supervisor
@@ -233,7 +308,7 @@ class Journal:
 
     def _apply_in_memory(self, apply: Callable[[Store], bool]) -> bool:
         kept = apply(self._store)
-        if self._store.unwritten_bytes > _UNWRITTEN_BYTES:
+        if self._store.tables.unwritten_bytes > _UNWRITTEN_BYTES:
             self._store.flush()
         self._announce(self._store.take_news())
         return kept
@@ -242,7 +317,7 @@ class Journal:
         if self._loop.stopping:
             raise self._supervisor.closed_error()
         call = Call(self._loop, function, writes=writes)
-        if not self._store.durable:
+        if not self.durable:
             self._store.flush()
             self._run_batch([call])
             self._announce_finished()
@@ -265,7 +340,7 @@ class Journal:
             self._announce_finished()
 
     def _take_batch(self) -> list[Call[Any]]:
-        self._lookup = None
+        self._lookups.clear()
         size = min(len(self._waiting), CALLS_PER_TRANSACTION)
         return [self._waiting.popleft() for _ in range(size)]
 
@@ -278,8 +353,10 @@ class Journal:
                 item.settle()
 
     def _announce(self, news: News) -> None:
-        if news.events or news.jobs_changed:
+        if news.events or news.timers or news.jobs_changed:
             self._transcripts.follow(news.events)
+            if self._transcripts.has_large and not self._watching_large:
+                self._watch_large_transcripts()
             for listener in self.listeners:
                 listener(news)
 
@@ -307,8 +384,7 @@ class Journal:
                 for call in calls:
                     call.result = call.function(self._store)
         except Exception as error:
-            locked = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
-            if len(calls) == 1 or locked:
+            if len(calls) == 1 or is_locked(error) or isinstance(error, StorageError):
                 for call in calls:
                     call.failure = self._translate(error)
             else:

@@ -8,6 +8,7 @@ A migration that has been released never changes.
 
 import sqlite3
 import time
+import zlib
 
 APPLICATION_ID = int.from_bytes(b"SHol")
 
@@ -91,7 +92,38 @@ CREATE TRIGGER job_changed AFTER UPDATE OF state ON jobs BEGIN
 END;
 """
 
+# Each body has a checksum beside it, since SQLite does not notice a flipped bit.
 _FORMAT_2 = """
+ALTER TABLE events ADD COLUMN checksum INTEGER;
+UPDATE events SET checksum = checksum(CAST(body AS BLOB));
+CREATE INDEX traces_by_key ON traces (key);
+
+-- What an open conversation has beside its deadline. NULL stands for the usual.
+ALTER TABLE conversations ADD COLUMN details TEXT;
+UPDATE conversations SET details = '{"user_spoke":false}' WHERE ended_at IS NULL AND NOT EXISTS (
+    SELECT 1 FROM events WHERE conversation_id = conversations.id AND type = 'message'
+    AND json_valid(body) AND json_extract(body, '$.message.role') = 'user');
+
+-- Mail and jobs are marked while they run, so that a start can tell what a crash cut off. Such a
+-- suspect runs beside at most `company` - 1 others. `crashes` counts those that were its fault.
+ALTER TABLE mail ADD COLUMN checksum INTEGER;
+ALTER TABLE mail ADD COLUMN kind TEXT NOT NULL DEFAULT 'message';
+ALTER TABLE mail ADD COLUMN running INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE mail ADD COLUMN company INTEGER;
+ALTER TABLE mail ADD COLUMN crashes INTEGER NOT NULL DEFAULT 0;
+UPDATE mail SET checksum = checksum(CAST(body AS BLOB));
+ALTER TABLE jobs ADD COLUMN running INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE jobs ADD COLUMN company INTEGER;
+ALTER TABLE jobs ADD COLUMN crashes INTEGER NOT NULL DEFAULT 0;
+
+-- A job pauses until `next_try`. NULL stands for now.
+ALTER TABLE jobs ADD COLUMN next_try INTEGER;
+ALTER TABLE jobs ADD COLUMN failing_since INTEGER;
+ALTER TABLE jobs ADD COLUMN failures INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE jobs ADD COLUMN refusals INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE jobs ADD COLUMN overtaken INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX jobs_by_next_try ON jobs (next_try) WHERE next_try NOT NULL;
+
 -- An id points to its outcome among the events. If retention drops the conversation while the id
 -- is still known, the outcome moves to retired_outcomes.
 CREATE TABLE retired_outcomes (
@@ -100,16 +132,13 @@ CREATE TABLE retired_outcomes (
     owner TEXT NOT NULL,
     user TEXT NOT NULL,
     at INTEGER NOT NULL,
-    body TEXT NOT NULL
+    body TEXT NOT NULL,
+    checksum INTEGER
 );
 CREATE INDEX retired_outcomes_by_age ON retired_outcomes (owner, at);
-INSERT OR IGNORE INTO retired_outcomes SELECT position, key, owner, user, at, body FROM outcomes
+INSERT OR IGNORE INTO retired_outcomes
+    SELECT position, key, owner, user, at, body, checksum(CAST(body AS BLOB)) FROM outcomes
     WHERE position NOT IN (SELECT position FROM events);
-CREATE TRIGGER conversation_dropped BEFORE DELETE ON conversations BEGIN
-    INSERT OR IGNORE INTO retired_outcomes
-        SELECT position, key, old.owner, user, coalesce(old.ended_at, old.deadline), body
-        FROM events WHERE conversation_id = old.id AND type IN ('reply', 'turn_failed');
-END;
 
 CREATE TABLE answered (
     key TEXT NOT NULL,
@@ -127,18 +156,65 @@ DROP TABLE outcomes;
 -- Every kind of job saves its plan as one JSON text.
 CREATE TABLE plans (
     job_id INTEGER PRIMARY KEY REFERENCES jobs (id) ON DELETE CASCADE,
-    body TEXT NOT NULL
+    body TEXT NOT NULL,
+    checksum INTEGER
 );
-INSERT INTO plans
+INSERT INTO plans (job_id, body)
     SELECT id, CASE kind WHEN 'retrospection' THEN json_object(
         'conversation_id', conversation_id, 'title', draft_title, 'text', draft_text,
-        'ended_at', (SELECT json_extract(body, '$.at') FROM events
-            WHERE conversation_id = jobs.conversation_id AND type = 'ended')
+        'ended_at', (SELECT strftime('%Y-%m-%dT%H:%M:%SZ', ended_at / 1000000, 'unixepoch')
+            FROM conversations WHERE conversations.id = jobs.conversation_id)
     ) ELSE draft_text END
     FROM jobs WHERE draft_text NOT NULL;
+UPDATE plans SET checksum = checksum(CAST(body AS BLOB));
 UPDATE jobs SET draft_title = NULL, draft_text = NULL;
 ALTER TABLE jobs DROP COLUMN draft_title;
 ALTER TABLE jobs DROP COLUMN draft_text;
+
+CREATE TABLE steps (
+    mail_number INTEGER NOT NULL REFERENCES mail (number) ON DELETE CASCADE,
+    id TEXT NOT NULL,
+    body TEXT NOT NULL,
+    checksum INTEGER,
+    PRIMARY KEY (mail_number, id)
+);
+
+CREATE TABLE states (key TEXT PRIMARY KEY, body TEXT NOT NULL, checksum INTEGER);
+
+-- A user's message drops a timer if it is accepted between `unless_from` and `due`.
+CREATE TABLE timers (
+    key TEXT NOT NULL,
+    name TEXT NOT NULL,
+    owner TEXT NOT NULL,
+    user TEXT NOT NULL,
+    id TEXT NOT NULL,
+    due INTEGER NOT NULL,
+    unless_from INTEGER,
+    body TEXT NOT NULL,
+    checksum INTEGER,
+    PRIMARY KEY (key, name)
+);
+CREATE INDEX timers_by_due ON timers (owner, due, id);
+
+-- An attachment joins a conversation when its message does.
+CREATE TABLE attachments (
+    id TEXT PRIMARY KEY,
+    key TEXT NOT NULL,
+    user TEXT NOT NULL,
+    message_id TEXT NOT NULL,
+    conversation_id TEXT,
+    checksum INTEGER,
+    body BLOB NOT NULL
+);
+CREATE INDEX attachments_by_key ON attachments (key, conversation_id);
+
+CREATE TRIGGER conversation_dropped BEFORE DELETE ON conversations BEGIN
+    INSERT OR IGNORE INTO retired_outcomes
+        SELECT position, key, old.owner, user, coalesce(old.ended_at, old.deadline), body, checksum
+        FROM events WHERE conversation_id = old.id AND type IN ('reply', 'turn_failed');
+    DELETE FROM jobs WHERE conversation_id = old.id;
+    DELETE FROM attachments WHERE key = old.key AND conversation_id = old.id;
+END;
 """
 
 MIGRATIONS = (_FORMAT_1, _FORMAT_2)
@@ -161,6 +237,7 @@ def migrate(database: sqlite3.Connection) -> None:
             INSERT INTO sqlite_sequence VALUES ('events', {time.time_ns() // 1_000});
             PRAGMA application_id = {APPLICATION_ID};
         """)
+    database.create_function("checksum", 1, zlib.crc32)
     try:
         database.executescript(
             f"BEGIN IMMEDIATE; {''.join(steps)} PRAGMA user_version = {FORMAT}; COMMIT;"

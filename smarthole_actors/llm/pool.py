@@ -37,7 +37,7 @@ class Models:
 
     def __init__(self, factory: ModelFactory | None) -> None:
         self._pool = _Pool(factory)
-        self.chat: Model = _MeteredModel(self._pool, self._count)
+        self.chat: Model = _MeteredModel(self._pool, self.count)
         self.usage = Usage()
 
     @property
@@ -58,7 +58,7 @@ class Models:
         client = new_client()
         try:
             factory = self._pool.factory
-            model = _MeteredModel(factory(client) if factory else _NoModel(), self._count)
+            model = _MeteredModel(factory(client) if factory else _NoModel(), self.count)
             yield client, ShrinkingModel(model)
         finally:
             await close_client(client)
@@ -67,7 +67,7 @@ class Models:
         """Close the clients behind `chat`. One that is in use closes when its calls end."""
         await self._pool.aclose()
 
-    def _count(self, usage: Usage) -> None:
+    def count(self, usage: Usage) -> None:
         self.usage += usage
 
 

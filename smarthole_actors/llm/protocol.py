@@ -7,6 +7,7 @@ from typing import Literal, Protocol, TypeAlias
 import httpx
 
 from smarthole_actors.records import Attachment, Json
+from smarthole_actors.records import Usage as Usage
 
 StopReason: TypeAlias = Literal["end", "tool_calls", "length", "refusal"]
 OnText: TypeAlias = Callable[[str], Awaitable[None]]
@@ -73,19 +74,6 @@ class Request:
     output_schema: Mapping[str, Json] | None = None
     notes: str = ""
     patience: float | None = field(default=None, compare=False)
-
-
-@dataclass(frozen=True, slots=True)
-class Usage:
-    """`input_tokens` is the whole prompt, cached or not."""
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(
-            self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens
-        )
 
 
 @dataclass(frozen=True, slots=True)

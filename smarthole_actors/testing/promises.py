@@ -64,9 +64,6 @@ def _order(run: Run, key: str) -> Iterator[str]:
     for earlier, later in itertools.pairwise(calls):
         if earlier.finished is None or later.began < earlier.finished:
             yield f"Order: the turns for {earlier.message_ids} and {later.message_ids} overlap"
-    for call in calls:
-        if call.attempt > 3:
-            yield f"Bounded: the turn for {call.message_ids} ran {call.attempt} times"
 
 
 def _course(run: Run, key: str) -> list[StoredEvent]:
@@ -130,7 +127,10 @@ def _delivery(run: Run, key: str) -> Iterator[str]:
     owed = [
         outcome.cursor
         for outcome in _outcomes(run, key)
-        if outcome.text or isinstance(outcome, TurnFailure) or outcome.status != "complete"
+        if outcome.text
+        or isinstance(outcome, TurnFailure)
+        or outcome.data is not None
+        or outcome.approvals
     ]
     got = list(dict.fromkeys(outcome.cursor for outcome in run.delivered if outcome.key == key))
     failed = sum(job.kind == "delivery" and job.key == key for job in run.jobs)

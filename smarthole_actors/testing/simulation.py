@@ -1,7 +1,7 @@
 """The real runtime in virtual time, with a journal and a vault in memory that outlive crashes."""
 
 import sqlite3
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, closing, suppress
 from dataclasses import replace
 from datetime import datetime, timedelta
@@ -20,7 +20,8 @@ from smarthole_actors.events import Outcome
 from smarthole_actors.jobs.delivery import Deliver, call_deliver
 from smarthole_actors.jobs.job import Reflection
 from smarthole_actors.journal.database import Storage, open_memory_database
-from smarthole_actors.journal.store import Retention, Store
+from smarthole_actors.journal.retention import Retention
+from smarthole_actors.journal.store import Store
 from smarthole_actors.llm.protocol import ModelFactory
 from smarthole_actors.records import Message
 from smarthole_actors.runtime import Blueprint, Runtime, assemble
@@ -35,14 +36,19 @@ from smarthole_actors.vault.retrospections import PATH
 class _LastingStore(Store):
     """Notes what it accepts, and leaves its database open for the next start."""
 
-    def __init__(self, database: sqlite3.Connection, run: Run) -> None:
+    def __init__(self, database: sqlite3.Connection, run: Run, crashed: Callable[[], bool]) -> None:
         super().__init__(database, Retention.of(run.settings))
         self.close = lambda: None
         self._run = run
+        self._crashed = crashed
 
-    def accept(self, key: str, message: Message) -> None:
-        super().accept(key, message)
+    def accept(self, key: str, message: Message, contents: Sequence[bytes] = ()) -> None:
+        super().accept(key, message, contents)
         self._run.accepted.append((key, message))
+
+    def lay_down(self) -> None:
+        if not self._crashed():
+            super().lay_down()
 
 
 class Simulation:
@@ -67,7 +73,9 @@ class Simulation:
             given,
             responder=self._respond,
             deliver=self._note_delivery if given.deliver else None,
-            storage=lambda _: Storage(_LastingStore(database, self.run), self.vault),
+            storage=lambda _: Storage(
+                _LastingStore(database, self.run, lambda: self._life.cancel_called), self.vault
+            ),
             clock=self._clock,
             setup=given.describe_setup(),
         )

@@ -8,7 +8,7 @@ from datetime import timedelta
 from typing import NamedTuple, TypeAlias
 
 from smarthole_actors.actors import Actor, Supervisor
-from smarthole_actors.events import Delta, Event, StoredEvent, TurnOutcome, stamp
+from smarthole_actors.events import Delta, Event, StoredEvent, stamp
 from smarthole_actors.views.view import Backlog, LiveEvent, View, joined, parse_cursor
 
 ReadEvents: TypeAlias = Callable[[str | None, int, int], Awaitable[Sequence[StoredEvent]]]
@@ -78,7 +78,7 @@ class ViewRegistry(Actor[Route, None]):
             self._position = events[-1].cursor
         if self._views or self._running:
             for event in events:
-                if isinstance(event, TurnOutcome):
+                if event.type == "turn_failed" or (event.type == "reply" and not event.proactive):
                     self._running.pop(event.key, None)
                 self._send(event)
 

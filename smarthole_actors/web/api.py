@@ -187,9 +187,11 @@ def _plain(value: object) -> Json:
         raise TypeError(f"{type(value).__name__} has no JSON form")
     record = {field.name: getattr(value, field.name) for field in fields(value)}
     if isinstance(value, Message):
-        del record["data"]  # It is the host's own, and may be private.
+        del record["data"], record["private_data"]  # They are the host's own.
     elif isinstance(value, MessageAdded):
         record |= {"role": value.role, "text": value.text, "user": value.user}
     elif isinstance(value, TurnOutcome):
         record["message_id"] = value.message_id
+        record.pop("data", None)
+        del record["private_data"]
     return record

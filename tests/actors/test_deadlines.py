@@ -10,7 +10,7 @@ from smarthole_actors.actors import open_supervisor
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.testing import run_in_virtual_time
 from tests.actors.helpers import Runner, crash
-from tests.support import LOOPS, virtual_time
+from tests.support import LOOPS, sleep_the_machine, virtual_time
 
 
 def alarms(supervisor, fired):
@@ -107,15 +107,12 @@ async def test_cleared_deadlines_leave_the_heap():
 
 
 @virtual_time
-async def test_time_spent_asleep_counts_and_a_clock_set_back_does_not(monkeypatch):
+async def test_time_spent_asleep_counts_at_once(monkeypatch):
     fired = []
-    wall = time.time
     async with open_supervisor() as supervisor:
         start = supervisor.now()
         await alarms(supervisor, fired).ask("a", arm(3_000))
-        monkeypatch.setattr(time, "time", lambda: wall() - 500)
-        assert supervisor.now() == start
-        monkeypatch.setattr(time, "time", lambda: wall() + 3_600)
+        sleep_the_machine(monkeypatch, 3_600)
         await anyio.sleep(31)
         assert [key for key, _ in fired] == ["a"]
         assert (supervisor.now() - start).total_seconds() == pytest.approx(3_631, abs=1)
@@ -126,3 +123,15 @@ async def test_a_deadline_needs_a_zone():
     async with open_supervisor() as supervisor:
         with pytest.raises(InvalidInput, match="time zone"):
             await alarms(supervisor, []).ask("a", arm(datetime.fromisoformat("2030-01-01")))
+
+
+@pytest.mark.parametrize("step", [-3_600, 3_600])
+@virtual_time
+async def test_a_wall_clock_that_was_set_is_followed_after_a_minute(monkeypatch, step):
+    wall = time.time
+    async with open_supervisor() as supervisor:
+        start = supervisor.now()
+        monkeypatch.setattr(time, "time", lambda: wall() + step)
+        assert supervisor.now() == start
+        await anyio.sleep(61)
+        assert (supervisor.now() - start).total_seconds() == pytest.approx(step + 61, abs=1)

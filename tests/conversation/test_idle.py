@@ -6,7 +6,7 @@ import pytest
 
 from smarthole_actors import open_runtime
 from tests.hosts import arrived, obey, transcripts, types
-from tests.support import virtual_time
+from tests.support import sleep_the_machine, virtual_time
 
 
 @virtual_time
@@ -84,10 +84,9 @@ async def test_two_messages_just_after_the_deadline_share_one_new_conversation(c
 
 @virtual_time
 async def test_a_laptop_that_slept_through_the_deadline(configure, monkeypatch):
-    wall = time.time
     async with open_runtime(configure(), responder=obey) as runtime:
         reply = await runtime.ask("a", "before")
-        monkeypatch.setattr(time, "time", lambda: wall() + 8 * 3_600)
+        sleep_the_machine(monkeypatch, 8 * 3_600)
         await runtime.ask("a", "after")
         old, new = await runtime.history("a")
     assert old.ended_at == reply.at + timedelta(minutes=30)
@@ -105,3 +104,35 @@ async def test_a_crowd_of_deadlines_all_fire_and_live_mail_goes_first(configure)
         assert runtime.statistics().open_conversations > 1_000
         await runtime.wait_settled()
         assert runtime.statistics().open_conversations == 1
+
+
+@pytest.mark.parametrize("error", [365 * 86_400, -365 * 86_400])
+@virtual_time
+async def test_a_wall_clock_that_is_wrong_for_a_moment_changes_nothing(
+    configure, monkeypatch, error
+):
+    wall = time.time
+    async with open_runtime(configure(), responder=obey) as runtime:
+        first = await runtime.ask("a", "pay", message_id="m")
+        with monkeypatch.context() as wrong:
+            wrong.setattr(time, "time", lambda: wall() + error)
+            assert (await runtime.ask("b", "sleep:50")).status == "complete"
+        assert await runtime.ask("a", "pay", message_id="m") == first
+        assert (await runtime.ask("a", "sleep:50")).at - first.at == timedelta(seconds=100)
+
+
+@virtual_time
+async def test_system_records_keep_no_conversation_open_and_bring_no_reflection(configure):
+    async def reflect(context):
+        reflected.append([message.role for message in context.conversation.messages])
+
+    reflected = []
+    async with open_runtime(
+        configure(idle_timeout=60), responder=obey, reflections=[reflect]
+    ) as runtime:
+        await runtime.ask("a", "hello")
+        for _ in range(4):
+            await anyio.sleep(50)
+            await runtime.record("a", "system", "status")
+        assert [bool(each.ended_at) for each in await runtime.history("a")] == [True, True, False]
+    assert reflected == [["user", "assistant", "system"]]

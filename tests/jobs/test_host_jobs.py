@@ -71,33 +71,7 @@ async def test_deliver_gets_replies_and_failures_in_order_but_not_silence(config
 
 
 @virtual_time
-async def test_a_delivery_is_retried_then_kept_as_a_failed_job(configure):
-    attempts, down = [], True
-
-    async def deliver(outcome):
-        attempts.append((outcome.text, round(anyio.current_time())))
-        if down and outcome.text == "re one":
-            raise ConnectionError("no route")
-
-    async with open_runtime(configure(), responder=obey, deliver=deliver) as runtime:
-        await runtime.tell("a", "one")
-        await runtime.tell("a", "two")
-        await runtime.wait_settled()
-        assert attempts == [*[("re one", at) for at in (0, 1, 3, 7, 15)], ("re two", 15)]
-        (job,) = await runtime.jobs()
-        assert (job.kind, job.state, job.error) == (
-            "delivery",
-            "failed",
-            "ConnectionError: no route",
-        )
-        down = False
-        await runtime.retry_jobs()
-        await runtime.wait_settled()
-        assert (attempts[6:], await runtime.jobs()) == ([("re one", 15)], [])
-
-
-@virtual_time
-async def test_a_hanging_deliver_is_given_up_on(configure):
+async def test_a_hanging_deliver_is_cut_off(configure):
     async with open_runtime(
         configure(), responder=obey, deliver=lambda _: anyio.sleep_forever()
     ) as runtime:

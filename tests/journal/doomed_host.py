@@ -11,6 +11,7 @@ import sys
 import anyio
 
 from smarthole_actors import Ended, Settings, open_runtime
+from smarthole_actors.journal.jobs import JobTables
 from smarthole_actors.journal.journal import Journal
 from smarthole_actors.journal.store import Store
 from smarthole_actors.llm import Completion
@@ -64,7 +65,7 @@ FAULTS = {
     "end not committed": (Store, "apply", "after", is_ending),
     "end committed": (Journal, "_announce", "before", announces("ended")),
     "model answered": (Reviewer, "review", "after"),
-    "draft not committed": (Store, "save_plan", "after"),
+    "draft not committed": (JobTables, "save_plan", "after"),
     "draft committed": (RetrospectionFile, "prepend", "before"),
     "before the rename": (os, "replace", "before", is_the_note),
     "after the rename": (os, "replace", "after", is_the_note),

@@ -16,7 +16,9 @@ LARGE = "x" * 100_000
 
 
 async def limit_pages(runtime, pages):
-    await runtime._journal.read(lambda store: store._number(f"PRAGMA max_page_count = {pages}"))
+    await runtime._journal.read(
+        lambda store: store.tables.number(f"PRAGMA max_page_count = {pages}")
+    )
 
 
 @virtual_time

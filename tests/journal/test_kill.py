@@ -32,7 +32,7 @@ def run_host(loop, settings, task, kill_after_lines=None):
 
 def stored(settings, key):
     with closing(share_store(settings.vault / ".smarthole" / "state")) as store:
-        assert (store.jobs(), store.pending_mail()) == ([], [])
+        assert (store.jobs.all(), store.pending_mail(None)) == ([], [])
         return store.conversations(key)
 
 

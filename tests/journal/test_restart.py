@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from smarthole_actors import Message, MessageAdded, Settings, open_runtime
-from smarthole_actors.journal.commit import Commit
+from smarthole_actors.journal.commit import Commit, Open
 from smarthole_actors.journal.database import open_storage
 from smarthole_actors.testing import check_promises, open_simulation
 from tests.hosts import arrived, obey, transcripts
@@ -34,7 +34,7 @@ async def test_a_crowd_of_overdue_conversations_ends_oldest_first_and_lets_live_
         for age, key in enumerate(keys):
             at = yesterday - timedelta(seconds=age)
             added = MessageAdded(key, key, at, Message("m", "user", "old", at, key))
-            store.apply(Commit(key, key, (added,), opens=True, deadline=at))
+            store.apply(Commit(key, Open(key, at), (added,), opens=True))
     async with open_runtime(settings, responder=obey) as runtime, runtime.view_all() as view:
         await runtime.ask(keys[0], "new")
         assert runtime.statistics().open_conversations > len(keys) / 2

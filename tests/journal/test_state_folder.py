@@ -27,7 +27,7 @@ async def test_the_journal_is_durable_private_and_ignored_by_git(with_vault):
     settings = with_vault(enable_conversation_retrospection=True)
     async with open_runtime(settings, responder=obey) as runtime:
         await runtime.ask("a", "bye")
-        pragma = runtime._journal.read(lambda store: store._number("PRAGMA synchronous"))
+        pragma = runtime._journal.read(lambda store: store.tables.number("PRAGMA synchronous"))
         assert (await pragma, sql(settings, "PRAGMA journal_mode")) == (2, [("wal",)])
     assert (state_of(settings) / "journal.sqlite3").stat().st_mode & 0o077 == 0
     await anyio.run_process(["git", "init", "-q"], cwd=settings.vault)
@@ -124,7 +124,7 @@ async def test_a_history_that_left_the_cache_is_read_back(with_vault, monkeypatc
     async with open_runtime(with_vault(), responder=respond) as runtime:
         for number in range(6):
             replies = {(await runtime.ask(key, str(number))).text for key in "abc"}
-            assert runtime._journal._transcripts._total <= 3_000
+            assert runtime._journal._transcripts.size <= 3_000
     assert replies == {"0 1 2 3 4"}
 
 
@@ -151,5 +151,5 @@ async def test_a_job_that_another_process_returns_is_taken_up(with_vault):
         await runtime.wait_settled()
         async with runtime.view("a") as view:
             with closing(share_store(state_of(settings))) as store, store.transaction():
-                assert len(store.retry_jobs(None)) == 1
+                assert len(store.jobs.retry(None)) == 1
             assert (await anext(view)).text == "Fine."
