@@ -21,6 +21,8 @@ nav:
           - agent.md
       - Learning:
           - vault.md
+          - findings.md
+          - logs.md
           - learning.md
           - lessons.md
           - memories.md
@@ -36,6 +38,7 @@ nav:
       - reference/actors.md
       - reference/agent.md
       - reference/cluster.md
+      - reference/findings.md
       - reference/llm.md
       - reference/reflection.md
       - reference/testing.md

@@ -3,10 +3,10 @@
 import functools
 import inspect
 import json
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 import anyio
@@ -30,7 +30,7 @@ from smarthole_actors.conversation.validation import (
 from smarthole_actors.errors import InvalidInput, InvalidSettings, RuntimeClosed, StateLocked
 from smarthole_actors.events import Reply, StoredEvent
 from smarthole_actors.jobs.delivery import Deliver, DeliveryActor
-from smarthole_actors.jobs.forget import Forgetter
+from smarthole_actors.jobs.forget import Erasure, Forgetter
 from smarthole_actors.jobs.job import HostReflectionActor, JobEnvironment, JobKinds, Reflection
 from smarthole_actors.jobs.supervisor import JobSupervisor
 from smarthole_actors.journal.commit import DELIVERY
@@ -57,6 +57,9 @@ from smarthole_actors.reflection.learning import Learning, needing_a_vault
 from smarthole_actors.reflection.lessons.learner import LESSONS, LessonLearner
 from smarthole_actors.reflection.memories.learner import MEMORIES, MemoryLearner
 from smarthole_actors.retrospection.actor import RETROSPECTION, RetrospectionActor
+from smarthole_actors.retrospection.findings.cache import erase_findings
+from smarthole_actors.retrospection.findings.pipeline import FindingsRun
+from smarthole_actors.retrospection.findings.results import Findings
 from smarthole_actors.settings import MODEL_SETTINGS, Settings, changed_names, reconfigured
 from smarthole_actors.vault.writer import VaultWriter
 from smarthole_actors.views.registry import ViewRegistry
@@ -171,7 +174,7 @@ class Runtime:
             journal,
             self._jobs,
             self._writer,
-            lambda user, joined: self._learning.forget(self.settings, user, joined),
+            self._unlearn,
         )
 
     @property
@@ -382,6 +385,15 @@ class Runtime:
         """Remove a user's mail, jobs, turns and memories, and what was written about them."""
         return await self._forgetter.forget(user)
 
+    async def findings(
+        self, *, since: date | datetime | None = None, ask_model: bool = True
+    ) -> Findings:
+        """What to fix first, as `smarthole_actors.retrospection.findings.findings` ranks it."""
+        await self._inbox.admit()
+        read, models = self._journal.read, self._models if ask_model else None
+        run = FindingsRun(self._supervisor, self.settings, read, self._writer, models, since)
+        return await run.run()
+
     async def wait_settled(self) -> None:
         """Wait until no mail, turn, job or write is due. Pauses and timers do not count."""
         await self._supervisor.wait_settled()
@@ -404,6 +416,13 @@ class Runtime:
             input_tokens=usage.input_tokens,
             output_tokens=usage.output_tokens,
         )
+
+    async def _unlearn(self, user: str, joined: Collection[str]) -> Erasure:
+        erasure = await self._learning.forget(self.settings, user, joined)
+        if self._writer is not None and joined:
+            with erasure.reporting("Findings"):
+                await self._writer.run(lambda files: erase_findings(files, joined))
+        return erasure
 
     def _check(self, settings: Settings) -> None:
         if self._writer is None and (problems := needing_a_vault(settings)):
@@ -476,7 +495,7 @@ async def discard(runtime: Runtime, conversation: Conversation) -> None:
     key = conversation.key
     for user in {message.user for message in conversation.messages}:
         await runtime._inbox.erase(key, user or key)
-    await runtime._learning.forget(runtime.settings, key, [conversation.id])
+    await runtime._unlearn(key, [conversation.id])
 
 
 def _job_id(job: int | Job) -> int:

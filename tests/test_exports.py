@@ -16,6 +16,8 @@ PAGES = {
     "smarthole_actors.llm": "llm.md",
     "smarthole_actors.reflection.flow": "reflection.md",
     "smarthole_actors.reflection.weekly": "reflection.md",
+    "smarthole_actors.retrospection.findings": "findings.md",
+    "smarthole_actors.transcripts": "findings.md",
     "smarthole_actors.web": "web.md",
     "smarthole_actors.testing": "testing.md",
 }

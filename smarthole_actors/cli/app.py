@@ -14,6 +14,7 @@ COMMANDS = {
         "Play three short conversations and show their retrospections. Needs no key or network.",
     ),
     "replay": ("replay:replay", "Write one retrospection for each recorded conversation."),
+    "findings": ("findings:findings", "Rank what to fix first, across all conversations."),
     "chat": ("chat:chat", "Talk to the built-in agent, or to a cluster's responder."),
     "history": ("history:history", "List conversations, or show one."),
     "serve": ("serve:serve", "Serve the chat view, its settings page and the HTTP API."),

@@ -9,6 +9,7 @@ import anyio
 from smarthole_actors.actors.supervisor import open_nursery
 from smarthole_actors.cli.command import ExitStatus, command, until_terminated
 from smarthole_actors.cli.display import say, show_line, show_retrospection, tool_line
+from smarthole_actors.cli.findings import show_top_findings
 from smarthole_actors.cli.jobs import report_failures
 from smarthole_actors.cli.options import (
     BaseUrlOption,
@@ -102,6 +103,7 @@ async def demo(
         return ExitStatus.TERMINATED
     if len(failed) < len(names):
         say(f"The retrospections are in {(folder / PATH).absolute()}", "bold")
+    await show_top_findings(settings)
     return ExitStatus.FAILED if failed else ExitStatus.DONE
 
 

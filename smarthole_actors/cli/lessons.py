@@ -118,8 +118,9 @@ async def approve(
     """Show a lesson's diff, apply it, and mark the lesson PROMOTED."""
     settings = load_settings(vault=vault)
     where: Destination | None = to.value if to else None
+    now = datetime.now(UTC)
     return await _decide(
-        settings, lambda files: approval.approve(files, settings, slug, where), yes
+        settings, lambda files: approval.approve(files, settings, slug, where, now), yes
     )
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,7 @@ import typer
 from smarthole_actors.actors.supervisor import open_nursery
 from smarthole_actors.cli.command import ExitStatus, command, until_terminated
 from smarthole_actors.cli.display import complain, progress_bar, say
+from smarthole_actors.cli.findings import show_top_findings
 from smarthole_actors.cli.jobs import report_failures
 from smarthole_actors.cli.options import (
     BaseUrlOption,
@@ -63,7 +65,12 @@ async def replay(
     memories: Annotated[
         bool | None, typer.Option(help="Also keep memories of each record's user.")
     ] = None,
+    score_range: Annotated[
+        tuple[float, float],
+        typer.Option(metavar="WORST BEST", help="The scale of the records' scores, such as 1 5."),
+    ] = (0, 1),
 ) -> ExitStatus:
+    scores = _Scores(*score_range)
     settings = load_settings(
         vault=vault,
         model=model,
@@ -91,7 +98,7 @@ async def replay(
     async with assemble(blueprint) as runtime:
         # Before the first await, at which the jobs that an earlier run left begin to write.
         written = entries.conversation_ids()
-        run = _Replay(runtime, responder, written)
+        run = _Replay(runtime, responder, written, scores)
         with until_terminated() as scope:
             await run.play_all(records)
     with open_journal(settings) as store:
@@ -101,7 +108,8 @@ async def replay(
     if scope.cancelled_caught:
         complain("Stopped. Run the same command again to go on.")
         return ExitStatus.TERMINATED
-    return status
+    await show_top_findings(settings)
+    return status if run.scores.all_fit else ExitStatus.FAILED
 
 
 @dataclass
@@ -126,10 +134,51 @@ class _ReplayCounts:
         return len(self.played) + len(self.known) + self.repeats + self.bad
 
 
+class _Scores:
+    """They are given at the end, since a 1 may be the best or the worst until a 5 turns up."""
+
+    def __init__(self, worst: float, best: float) -> None:
+        if worst == best or not math.isfinite(best - worst):
+            raise InvalidInput("--score-range takes two different numbers, such as 1 5.")
+        self.all_fit = True
+        self._worst, self._best = worst, best
+        self._given: dict[str, float] = {}
+
+    def note(self, key: str, recording: Recording) -> None:
+        if recording.score is not None:
+            self._given[key] = recording.score
+
+    async def give_to(self, runtime: Runtime) -> None:
+        given = self._given
+        shares = {key: (it - self._worst) / (self._best - self._worst) for key, it in given.items()}
+        if not all(0 <= share <= 1 for share in shares.values()):
+            self.all_fit = False
+            complain(
+                f"The scores run from {min(given.values()):g} to {max(given.values()):g}, not from "
+                f"{self._worst:g} to {self._best:g}, so none was kept. Run the command again with "
+                "--score-range WORST BEST."
+            )
+            return
+        waiting = iter(shares.items())
+
+        async def rate_some() -> None:
+            for key, share in waiting:
+                # A record that was refused, or is known only by its entry, has nothing to rate.
+                if any(each.score != share for each in await runtime.history(key)):
+                    await runtime.rate(key, share)
+
+        async with open_nursery() as rating:
+            for _ in range(_AT_ONCE):
+                rating.start_soon(rate_some)
+
+
 class _Replay:
     """A record's key is also the id of its conversation, and so marks its entry."""
 
-    def __init__(self, runtime: Runtime, responder: RecordedResponder, written: set[str]) -> None:
+    def __init__(
+        self, runtime: Runtime, responder: RecordedResponder, written: set[str], scores: _Scores
+    ) -> None:
+        self.scores = scores
         self.counts = _ReplayCounts()
         self._runtime = runtime
         self._player = responder
@@ -150,6 +199,7 @@ class _Replay:
                 for _ in range(_AT_ONCE):
                     playing.start_soon(self._play_from, records)
             self.counts.all_read = True
+            await self.scores.give_to(runtime)
             await runtime.wait_settled()
             tasks.cancel_scope.cancel()
 
@@ -175,6 +225,7 @@ class _Replay:
         counts.seen.add(key)
         counts.users.update((key, turn.user or key) for turn in recording.turns)
         counts.unread.update(recording.unread)
+        self.scores.note(key, recording)
         if key in self._failed_jobs:
             await runtime.retry_jobs(self._failed_jobs[key])
         # The file is asked too, since it may have been synced here without the journal.

@@ -18,6 +18,7 @@ MAX_TITLE_CHARACTERS = 60
 
 Finding = TypeVar("Finding", bound=Hashable)
 
+_SIGNATURE = "The offline reviewer"
 _BACKTICKS = re.compile(r"`+")
 _MARKUP = re.compile(r"[`*#<>\[\]\\\x00-\x1f\x7f-\x9f]")
 
@@ -34,13 +35,18 @@ def review(conversation: Conversation) -> str:
     ]
     scope = f"{counted(len(messages), 'message')} and {counted(len(calls), 'tool call')}"
     if findings:
-        summary = f"The offline reviewer checked {scope} by rule, without a model."
+        summary = f"{_SIGNATURE} checked {scope} by rule, without a model."
     else:
         summary = (
-            f"The offline reviewer found nothing to report in {scope}. It looks only for failed "
+            f"{_SIGNATURE} found nothing to report in {scope}. It looks only for failed "
             "or repeated tool calls, corrections and unfinished turns."
         )
     return well_formed("\n\n".join([f"Title: {_title(messages)}", summary, *findings]))
+
+
+def wrote(text: str) -> bool:
+    """Whether a review is this reviewer's, and so holds nothing that the transcript does not."""
+    return text.startswith(f"{_SIGNATURE} ")
 
 
 def _title(messages: Sequence[Message]) -> str:

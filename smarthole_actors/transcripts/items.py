@@ -1,6 +1,7 @@
 """What every format is translated to: items that hold text, tool calls and their results."""
 
 import json
+import unicodedata
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
@@ -14,7 +15,10 @@ from smarthole_actors.transcripts.recording import UnusableRecord
 
 Speaker: TypeAlias = Literal["system", "user", "assistant"]
 
+HISTORIES = ("messages", "conversations", "conversation", "contents")
+
 _TIME = TypeAdapter(datetime)
+_TAGS = ("type", "role", "kind", "part_kind", "content_type", "status", "outcome")
 _TIME_KEYS = ("timestamp", "created_at", "create_time", "started_at", "created", "time", "date")
 _EXPECTED = {"model_type": "an object", "list_type": "a list", "string_type": "text"}
 
@@ -85,8 +89,21 @@ def as_object(value: Json) -> dict[str, Json]:
     return value if isinstance(value, dict) else {}
 
 
+def is_wrapper(value: Json) -> bool:
+    """Whether it holds a list of messages, whatever else it looks like."""
+    return any(isinstance(as_object(value).get(name), list) for name in HISTORIES)
+
+
 def folded(name: Json) -> Json:
-    return name.strip().lower() if isinstance(name, str) else name
+    if not isinstance(name, str):
+        return name
+    return unicodedata.normalize("NFKC", name).strip().rstrip(".").lower()
+
+
+def with_folded_tags(value: Json) -> Json:
+    """An object whose `type` and the like are in lower case, without spaces around them."""
+    tags = {name: folded(value[name]) for name in _TAGS if name in as_object(value)}
+    return value | tags if tags else value
 
 
 def field_of(holder: Json, *names: str) -> Json:

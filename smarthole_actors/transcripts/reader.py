@@ -16,7 +16,7 @@ from smarthole_actors.text import counted
 from smarthole_actors.transcripts.formats import is_message, smarthole
 from smarthole_actors.transcripts.fragments import Fragment, read_fragments
 from smarthole_actors.transcripts.recording import BadRecord, Recording, UnusableRecord
-from smarthole_actors.transcripts.sessions import Sessions, is_line, names_session
+from smarthole_actors.transcripts.sessions import Sessions, lines_in, names_session
 from smarthole_actors.transcripts.turns import NO_USER_MESSAGE, recording_of
 from smarthole_actors.transcripts.wrappers import NO_CONVERSATION, find_records
 
@@ -26,6 +26,7 @@ _SUFFIXES = (".json", ".jsonl", ".ndjson", ".json.gz", ".jsonl.gz", ".zip")
 _NOT_SEARCHED = {".git", ".smarthole", ".venv", "node_modules", "__MACOSX"}
 _EMPTY = "The file is empty."
 _NO_LOG = (NO_CONVERSATION, NO_USER_MESSAGE[:-1], _EMPTY, "The record should be an object")
+_ONLY_IN_RECORDS = {"messages", "conversations", "contents", "mapping"}
 _NAMED_ONE_BY_ONE = 100
 _CHUNK_BYTES = 64 * 1024
 
@@ -147,7 +148,7 @@ def _read_values(file: str, chunks: Iterable[bytes]) -> Results:
 def _holds_records(value: Fragment) -> bool:
     """Tell a list of records from one conversation's messages, by the first element that says."""
     for element in value.elements():
-        if element.text.startswith("[") or element.members().keys() & {"messages", "mapping"}:
+        if element.text.startswith("[") or element.members().keys() & _ONLY_IN_RECORDS:
             return True
         with suppress(UnusableRecord):
             if isinstance(parsed := element.parse(), dict):
@@ -157,12 +158,15 @@ def _holds_records(value: Fragment) -> bool:
 
 def _read_record(sessions: Sessions, fragment: Fragment) -> Results:
     value = fragment.parse()
-    if is_line(value):
-        yield from sessions.add(fragment, value)
+    if lines := lines_in(value):
+        for line in lines:
+            yield from sessions.add(fragment, line)
         return
     records = find_records(value)
     for number, record in enumerate(records, start=1):
         try:
+            if isinstance(record, UnusableRecord):
+                raise record
             yield recording_of(fragment.where, record)
         except UnusableRecord as fault:
             if len(records) == 1:

@@ -6,7 +6,14 @@ from dataclasses import dataclass, field
 from smarthole_actors.records import Json
 from smarthole_actors.transcripts.formats import claude_code, codex, is_message, read_message
 from smarthole_actors.transcripts.fragments import Fragment
-from smarthole_actors.transcripts.items import Record, field_of
+from smarthole_actors.transcripts.items import (
+    Record,
+    as_object,
+    field_of,
+    is_wrapper,
+    listed,
+    with_folded_tags,
+)
 from smarthole_actors.transcripts.recording import BadRecord, Recording, UnusableRecord
 from smarthole_actors.transcripts.turns import recording_of
 from smarthole_actors.transcripts.wrappers import describe
@@ -26,8 +33,14 @@ class _Session:
     line_ids: set[str] = field(default_factory=set)
 
 
-def is_line(value: Json) -> bool:
-    return _is_program_line(value) or (is_message(value) and "messages" not in value)
+def lines_in(value: Json) -> list[Json]:
+    """The value if it is such a line, or the lines of a program's session that it wraps."""
+    if is_wrapper(value) and not any(map(_is_program_line, listed(value.get("messages"))[:1])):
+        return []
+    if _is_program_line(value) or is_message(value):
+        return [value]
+    lists = (each for each in as_object(value).values() if isinstance(each, list) and each)
+    return next((each for each in lists if all(map(_is_program_line, each))), [])
 
 
 def names_session(value: Json) -> bool:
@@ -37,6 +50,7 @@ def names_session(value: Json) -> bool:
 
 
 def _is_program_line(value: Json) -> bool:
+    value = with_folded_tags(value)
     return claude_code.session_of(value) is not None or codex.session_of(value) is not None
 
 
@@ -45,20 +59,26 @@ class Sessions:
 
     def __init__(self) -> None:
         self._open: dict[str, _Session] = {}
+        self._summaries: dict[str, Json] = {}
         self._latest = ""
         self._size = 0
 
     def add(self, fragment: Fragment, line: Json) -> Iterator[Recording | BadRecord]:
-        """Takes what `is_line` accepts. Raises `UnusableRecord` for a message that is not valid."""
+        """Takes what `lines_in` finds. Raises `UnusableRecord` for a message that is not valid."""
+        line = with_folded_tags(line)
         if (id_ := claude_code.session_of(line)) is not None:
             session = self._session(fragment, id_)
             session.record.own_id = session.record.own_id or id_
+            self._summaries |= claude_code.summary_in(line)
             line_id = str(line.get("uuid") or "")
             if line_id not in session.line_ids:  # A resumed session writes old lines again.
                 claude_code.add_line(session.record, line)
                 session.line_ids.update(filter(None, [line_id]))
         elif (id_ := codex.session_of(line)) is not None:
-            session = self._session(fragment, id_)
+            # A fork names itself, and then its parent, whose history it copies.
+            latest = self._open.get(self._latest)
+            is_fork = id_ and latest and all(each.role == "system" for each in latest.record.items)
+            session = self._session(fragment, "" if is_fork else id_)
             session.record.own_id, session.is_codex = session.record.own_id or id_, True
             codex.add_line(session.record, line)
         else:
@@ -86,6 +106,9 @@ class Sessions:
     def _close(self, id_: str) -> Recording | BadRecord:
         session = self._open.pop(id_)
         self._size -= session.size
+        own = [leaf for leaf in self._summaries if leaf in session.line_ids]
+        summaries = [self._summaries.pop(leaf) for leaf in own]
+        session.record.title = session.record.title or (summaries[-1] if summaries else None)
         try:
             return recording_of(session.where, session.record)
         except UnusableRecord as fault:

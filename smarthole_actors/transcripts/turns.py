@@ -186,7 +186,7 @@ class _Reading:
 def _is_part(value: Json) -> bool:
     """As against an element of a list that a tool returned."""
     fields = as_object(value)
-    return fields.get("type") in openai.PART_TYPES or list(fields) in (["text"], ["image"])
+    return folded(fields.get("type")) in openai.PART_TYPES or list(fields) in (["text"], ["image"])
 
 
 def _take_caller(unanswered: list[_OpenCall], answer: Result) -> _OpenCall | None:

@@ -7,6 +7,7 @@ from smarthole_actors.records import Json
 from smarthole_actors.text import one_line
 from smarthole_actors.transcripts.formats import chatgpt, is_message, read_message, sharegpt
 from smarthole_actors.transcripts.items import (
+    HISTORIES,
     Item,
     Record,
     as_object,
@@ -20,15 +21,15 @@ from smarthole_actors.transcripts.recording import UnusableRecord
 NO_CONVERSATION = "No conversation in a known format was found"
 
 _DEEPEST = 5
-_LISTS = ("messages", "conversations", "conversation", "contents", "input", "prompt", "history")
+_LISTS = (*HISTORIES, "input", "prompt", "history", "chosen")
 _ANSWERS = ("response", "response_body", "output", "outputs", "completion", "chosen")
 _INSIDE_ANSWERS = ("body", "output_body_json", "choices", "candidates", "message", "messages")
 _SYSTEM = ("system", "system_prompt", "system_instruction", "instructions")
 _USER = ("user", "user_id", "username", "end_user", "customer_id", "safety_identifier")
 
 
-def find_records(value: Json) -> list[Record]:
-    """Raises `UnusableRecord` if there is none."""
+def find_records(value: Json) -> list[Record | UnusableRecord]:
+    """Raises `UnusableRecord` if there is none. One that is bad spoils no other."""
     if isinstance(value, list):
         value = {"messages": value}
     if not isinstance(value, dict):
@@ -63,9 +64,14 @@ def describe(record: Record, holders: Sequence[Json]) -> Record:
     return record
 
 
-def _search(holder: dict[str, Json], around: tuple[Json, ...]) -> Iterator[Record]:
+def _search(holder: dict[str, Json], around: tuple[Json, ...]) -> Iterator[Record | UnusableRecord]:
     holders = (holder, *around)
-    if (record := chatgpt.record(holder) or _record_in(holder, around)) is not None:
+    try:
+        record = chatgpt.record(holder) or _record_in(holder, around)
+    except UnusableRecord as fault:
+        yield fault
+        return
+    if record is not None:
         yield describe(record, holders)
     elif len(around) < _DEEPEST:
         # Of a request and its response, the request has the history.
@@ -78,7 +84,7 @@ def _search(holder: dict[str, Json], around: tuple[Json, ...]) -> Iterator[Recor
                     # A list's own title or score is not that of each record in it.
                     yield from _search(each, holders if each is inner else ({},) * len(holders))
                 elif isinstance(each, list) and each and is_message(each[0]):
-                    yield Record(_items(each, name))
+                    yield from _search({name: each}, ({},) * len(holders))
 
 
 def _any_request(holder: dict[str, Json]) -> bool:

@@ -9,7 +9,7 @@ def test_the_demo_needs_nothing_not_even_utf_8(shell, tmp_path):
         assert f"ended by {ending}" in result.out
     assert result.out.count("Retrospection: ") == 3
     vault = tmp_path.resolve() / "smarthole-demo"
-    assert result.out.endswith(f"{vault / ENTRIES}\n")
+    assert f"{vault / ENTRIES}\n\nWhat to fix first" in result.out
     assert len(entries(vault)) == 3
     assert "Shopping.md does not exist" in (vault / ENTRIES).read_text("utf-8")
 

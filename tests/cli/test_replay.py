@@ -22,7 +22,7 @@ def test_the_airline_sample_leaves_50_entries_that_quote_its_tool_errors(shell, 
     }
     result = shell.run("replay", file)
     assert (result.status, result.err) == (0, "")
-    assert result.out == f"Replayed 50 conversations: 50 new entries in vault/{ENTRIES}\n"
+    assert result.out.startswith(f"Replayed 50 conversations: 50 new entries in vault/{ENTRIES}\n")
     assert len(set(entries(vault))) == len(entries(vault)) == 50
     assert errors
     assert [error for error in errors if error not in (vault / ENTRIES).read_text("utf-8")] == []
@@ -169,3 +169,37 @@ def test_a_terminal_shows_how_many_are_reviewed(shell, model, three):
     result = replay.finish()
     assert result.status == 130
     assert result.out.rfind("\x1b[?25h") > result.out.rfind("\x1b[?25l"), "the cursor is hidden"
+
+
+def test_a_record_keeps_its_user_times_and_failed_turns(shell, tmp_path):
+    def line(kind, content, minute, **more):
+        message = {"role": kind, "content": content}
+        at = f"2026-03-02T09:{minute:02}:00Z"
+        return json.dumps(
+            {"type": kind, "sessionId": "s", "timestamp": at, "message": message} | more
+        )
+
+    (logs := tmp_path / "logs").mkdir()
+    failure = line("assistant", "API Error: 529", 2, isApiErrorMessage=True)
+    (logs / "a.jsonl").write_text("\n".join([line("user", [{"type": "orb"}], 1), failure]))
+    said = [{"role": "user", "content": "Remember that I am vegetarian."}]
+    (logs / "b.json").write_text(json.dumps({"user": "ann", "messages": said}))
+    (logs / "package.json").write_text("{}")
+    result = shell.run("replay", logs, "--memories")
+    assert result.status == 0
+    assert "Passed over 1 file with no conversation" in result.out
+    assert "Did not understand 1 piece of content: orb (1)" in result.err
+    session = min(shell.json("history"), key=lambda each: each["started_at"])
+    (asked,) = session["messages"]
+    assert (asked["at"], asked["error"]) == ("2026-03-02T09:01:00Z", "API Error: 529")
+    assert session["ended_at"] == "2026-03-02T09:02:00Z"
+    assert [(each["user"], each["key"]) for each in shell.json("memory", "list")] == [
+        ("ann", "ann")
+    ]
+
+
+def test_a_refused_record_leaves_its_users_other_conversations(shell, tmp_path):
+    for texts in (["Hello", "Hi"], ["Again", "Yes", "x" * 200]):
+        line = json.dumps({"user": "ann", **json.loads(record(*texts))})
+        shell.run("replay", "/dev/stdin", typed=line, SMARTHOLE_MAX_MESSAGE_BYTES="100")
+    assert [each["messages"][0]["text"] for each in shell.json("history")] == ["Hello"]

@@ -2,7 +2,7 @@
 
 import difflib
 from dataclasses import dataclass
-from datetime import date
+from datetime import UTC, date, datetime
 
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.reflection.lessons.destinations import (
@@ -70,7 +70,13 @@ def find(files: Files, name: str) -> Lesson:
     raise InvalidInput(f"There is no lesson {name}. {advice}")
 
 
-def approve(files: Files, settings: Settings, name: str, to: Destination | None = None) -> str:
+def approve(
+    files: Files,
+    settings: Settings,
+    name: str,
+    to: Destination | None = None,
+    now: datetime | None = None,
+) -> str:
     """Write the lesson to its destination, retire what that replaces, and mark it PROMOTED."""
     lesson, places, drafts = find(files, name), Destinations(files, settings), drafts_in(files)
     draft = _to_apply(lesson, drafts.get(lesson.slug), to)
@@ -84,6 +90,8 @@ def approve(files: Files, settings: Settings, name: str, to: Destination | None 
         if old.slug == draft.supersedes != lesson.slug:
             supersede(files, places, old, lesson.slug)
     fields: dict[str, object] = {"status": "PROMOTED", "promoted_to": path}
+    # `findings` compares the conversations before this moment with those after it.
+    fields["promoted_at"] = (now or datetime.now(UTC)).isoformat()
     fields |= {each: None for each in ("rejected", "superseded_by") if getattr(lesson, each)}
     edit_note(files, lesson.path, lambda document: document.set(**fields))
     drafts.drop(lesson.slug)

@@ -59,6 +59,11 @@ class CallBudget(NamedTuple):
         room = (min(tokens, ACTOR_TOKENS) - answer - _INSTRUCTION_TOKENS) * BYTES_PER_TOKEN
         return cls(min(room, settings.transcript_budget), answer)
 
+    @property
+    def overhead_tokens(self) -> int:
+        """What the call may cost beside its material."""
+        return self.answer_tokens + _INSTRUCTION_TOKENS
+
 
 def actors_per_batch(workspaces: int) -> int:
     return 8 if workspaces > 60 else 5

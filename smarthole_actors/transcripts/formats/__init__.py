@@ -16,7 +16,15 @@ from smarthole_actors.transcripts.formats import (
     responses,
     sharegpt,
 )
-from smarthole_actors.transcripts.items import Item, Piece, Unread, field_of, time_in
+from smarthole_actors.transcripts.items import (
+    Item,
+    Piece,
+    Unread,
+    field_of,
+    is_wrapper,
+    time_in,
+    with_folded_tags,
+)
 
 _MESSAGE_READERS = (
     langchain.message,
@@ -38,13 +46,17 @@ _PART_READERS = (
 
 def is_message(value: Json) -> bool:
     """Whether it is meant as one, valid or not."""
-    return isinstance(value, dict) and (
-        "role" in value or any(read(value) is not None for read in _MESSAGE_READERS)
+    value = with_folded_tags(value)
+    return (
+        isinstance(value, dict)
+        and not is_wrapper(value)
+        and ("role" in value or any(read(value) is not None for read in _MESSAGE_READERS))
     )
 
 
 def read_message(value: Json, path: str) -> list[Item]:
     """Raises `UnusableRecord`, which names the message by its `path`."""
+    value = with_folded_tags(value)
     found = next((items for read in _MESSAGE_READERS if (items := read(value)) is not None), None)
     if found is None:
         found = responses.unknown_item(value) or [openai.message(value, path)]
@@ -59,6 +71,7 @@ def read_part(value: Json) -> Piece:
         return value
     if not isinstance(value, dict):
         return "" if value is None else str(value)
+    value = with_folded_tags(value)
     for read in _PART_READERS:
         if (piece := read(value)) is not None:
             return piece

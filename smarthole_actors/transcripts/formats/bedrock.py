@@ -1,7 +1,7 @@
 """Amazon Bedrock's Converse API. A block is an object whose one key names its kind."""
 
 from smarthole_actors.records import Json
-from smarthole_actors.transcripts.items import Call, Piece, Result, as_object, listed
+from smarthole_actors.transcripts.items import Call, Piece, Result, as_object, folded, listed
 
 
 def part(value: Json) -> Piece | None:
@@ -9,7 +9,7 @@ def part(value: Json) -> Piece | None:
         case {"toolUse": {"name": name} as use}:
             return Call(name, use.get("input"), use.get("toolUseId"))
         case {"toolResult": dict(result)}:
-            failed = result.get("status") == "error"
+            failed = folded(result.get("status")) == "error"
             return Result(_returned(result.get("content")), result.get("toolUseId"), None, failed)
         case {"guardContent": {"text": {"text": str(text)}}}:
             return text

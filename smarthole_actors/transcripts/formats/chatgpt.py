@@ -9,6 +9,7 @@ from smarthole_actors.transcripts.items import (
     Unread,
     as_object,
     field_of,
+    folded,
     listed,
 )
 
@@ -39,8 +40,12 @@ def _branch(nodes: dict[str, Json], conversation: Json) -> list[dict[str, Json]]
 
 def _item(message: dict[str, Json]) -> Item | None:
     author, content = as_object(message.get("author")), as_object(message.get("content"))
-    role, kind, at = author.get("role"), content.get("content_type"), message.get("create_time")
-    metadata = as_object(message.get("metadata"))
+    role, kind = folded(author.get("role")), folded(content.get("content_type"))
+    metadata, at = as_object(message.get("metadata")), message.get("create_time")
+    if role not in ("system", "user", "assistant", "tool"):
+        return Item("assistant", [Unread(f"speaker {role}", shown=False)])
+    if instructions := as_object(metadata.get("user_context_message_data")):
+        return Item("system", list(instructions.values()), at)
     if kind in _REASONING:
         return None
     if kind in ("user_editable_context", "model_editable_context"):

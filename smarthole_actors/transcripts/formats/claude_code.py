@@ -5,8 +5,9 @@ import re
 from smarthole_actors.records import Json
 from smarthole_actors.transcripts.items import Item, Record, Stop, Unread, as_object, listed
 
-_TITLES = {"summary": "summary", "custom-title": "customTitle", "ai-title": "aiTitle"}
+_TITLES = {"custom-title": "customTitle", "ai-title": "aiTitle"}
 _BOOKKEEPING = (
+    "summary",
     "file-history-snapshot",
     "queue-operation",
     "progress",
@@ -17,7 +18,8 @@ _BOOKKEEPING = (
     "tag",
 )
 _ADDED = re.compile(
-    r"\s*<(system-reminder|local-command-\w+|bash-std\w+|ide_\w+|task-notification)>"
+    r"<(system-reminder|local-command-\w+|bash-std\w+|ide_\w+|task-notification)>.*?(?:</\1>|\Z)",
+    re.DOTALL,
 )
 _COMMAND = re.compile(r"<command-(name|args)>([^<]*)</command-\1>")
 
@@ -49,17 +51,27 @@ def add_line(record: Record, line: Json) -> None:
         record.items.append(Item("system", parts, at))
     elif kind == "user":
         record.items += _from_user(parts, at)
+    elif kind == "queue-operation" and line.get("operation") == "remove":
+        # Typed during a turn, and handed to the model without a line of its own.
+        record.items += _from_user(listed(line.get("content")), at)
     elif kind not in _BOOKKEEPING:
         record.items.append(Item("assistant", [Unread(kind, shown=False)]))
 
 
+def summary_in(line: Json) -> dict[str, Json]:
+    """A title by the id of the line that it is for, which is often in another session's file."""
+    return {str(line.get("leafUuid")): line.get("summary")} if line["type"] == "summary" else {}
+
+
 def _from_user(parts: list[Json], at: Json) -> list[Item]:
     """The program also speaks in the user's role."""
-    added, typed = [], []
+    added: list[Item] = []
+    typed: list[Json] = []
     for part in parts:
         text = _text(part)
-        if _ADDED.match(text):
-            added.append(Item("system", [part], at))
+        if notes := [found[0] for found in _ADDED.finditer(text)]:
+            added.append(Item("system", notes, at))
+            typed += filter(None, [_ADDED.sub("", text).strip()])
         elif text.startswith("[Request interrupted by user"):
             added.append(Item("assistant", [Stop("interrupted")], at))
         elif text.lstrip().startswith("<command-"):

@@ -12,6 +12,7 @@ from smarthole_actors.transcripts.items import (
     Unread,
     as_object,
     decoded,
+    with_folded_tags,
 )
 
 _ADDED = re.compile(
@@ -37,7 +38,7 @@ def session_of(line: Json) -> str | None:
 
 
 def add_line(record: Record, line: Json) -> None:
-    at, payload = line.get("timestamp"), line.get("payload", line)
+    at, payload = line.get("timestamp"), with_folded_tags(line.get("payload", line))
     match line.get("type"), payload:
         case (("session_meta" | None), _):
             base = as_object(payload.get("base_instructions")).get("text")
@@ -50,7 +51,10 @@ def add_line(record: Record, line: Json) -> None:
             _add_once(record, Item("assistant", [text], at))
         case "event_msg", {"type": "turn_aborted"}:
             record.items.append(Item("assistant", [Stop("interrupted")], at))
-        case "event_msg", {"type": "error", "message": str(error)}:
+        case "event_msg", (
+            {"type": "error", "message": str(error)}
+            | {"type": "task_complete", "error": {"message": str(error)}}
+        ):
             record.items.append(Item("assistant", [Stop("failed", error)], at))
         case kind, _ if kind not in ("event_msg", "turn_context", "compacted"):
             record.items.append(Item("assistant", [Unread(kind, shown=False)]))

@@ -9,6 +9,7 @@ from smarthole_actors.transcripts.items import (
     Speaker,
     as_object,
     field_of,
+    folded,
     listed,
 )
 
@@ -37,7 +38,7 @@ def message(value: Json) -> list[Item] | None:
     kind = str(fields.get("role")).lower() if kind == "chat" else kind
     content = fields.get("content")
     if kind in ("tool", "function"):
-        failed = fields.get("status") == "error"
+        failed = folded(fields.get("status")) == "error"
         result = Result(content, fields.get("tool_call_id"), fields.get("name"), failed)
         return [Item("assistant", [result])]
     if kind not in _ROLES:

@@ -10,13 +10,14 @@ from smarthole_actors.transcripts.items import (
     Unread,
     as_object,
     listed,
+    with_folded_tags,
 )
 
 
 def message(value: Json) -> list[Item] | None:
     match value:
         case {"kind": "request" | "response", "parts": list(parts)}:
-            items = [_item(as_object(each)) for each in parts]
+            items = [_item(with_folded_tags(as_object(each))) for each in parts]
             if instructions := value.get("instructions"):
                 items.insert(0, Item("system", [instructions], items[0].at if items else None))
             if value.get("state") == "interrupted":
