@@ -16,6 +16,7 @@ from benchmarks.report import report
 from benchmarks.results import Results
 
 _PACKAGES = ("trio", "anyio", "uvloop", "pykka", "casty", "autogen-core", "langgraph")
+_PACKAGES += ("httpx", "httptools", "openai", "aiohttp", "pydantic-ai-slim", "openai-agents")
 
 
 def main() -> None:

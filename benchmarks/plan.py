@@ -33,6 +33,8 @@ def plan(tiny: bool) -> Iterator[Case]:
             against = case.get("against", [])
             arguments = shared.get("with", {}) | own.get("with", {})
             loops, rounds = case.get("loops", LOOPS), case["rounds"]
+            if tiny and not case["tiny"]:
+                continue
             if tiny:
                 arguments, loops, rounds = arguments | case["tiny"], [loops[number % len(loops)]], 1
             for loop in loops:

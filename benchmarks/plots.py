@@ -10,6 +10,9 @@ from benchmarks.results import Results
 
 _COLOURS = {"trio": "#0072b2", "asyncio": "#e69f00", "uvloop": "#009e73", "threads": "#999999"}
 _SHOWN = {
+    "streaming": ("cpu_ms", "CPU ms for a streamed turn, at 100 streams (less is better)"),
+    "500 streams": ("p99_lag_ms", "p99 lag in ms (less is better)"),
+    "capacity": ("streams", "Streams on one core, with p99 lag under 500 ms (more is better)"),
     "peers": ("per_cpu_second", "Asks per CPU second (more is better)"),
     "scaling": ("per_cpu_second", "Turns per CPU second (more is better)"),
     "deadlines": ("p99_ms", "p99 lateness in ms (less is better)"),

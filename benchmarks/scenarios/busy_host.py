@@ -4,15 +4,25 @@ import anyio
 
 from benchmarks.contenders.ours import asker, respond, scratch_settings
 from benchmarks.measuring import Figures, check, text_for
-from smarthole_actors import open_runtime
+from smarthole_actors import Turn, open_runtime
+from smarthole_actors.actors import threads
 from smarthole_actors.cli.load import percentiles
 
 _SLICE_SECONDS = 0.0002
+_LONGEST_SECONDS = 10
 
 
-async def ask_beside_a_busy_task(asks: int) -> Figures:
-    """The host computes without rest, in short slices, while the journal's thread needs the GIL."""
+async def _list_and_respond(turn: Turn) -> str:
+    await turn.read_vault(lambda vault: [list(vault.root.iterdir()) for _ in range(10)])
+    return await respond(turn)
+
+
+async def ask_beside_a_busy_task(
+    asks: int, reads_vault: bool = False, naps: bool = True
+) -> Figures:
+    """The host computes without rest, in short slices, while a thread needs the GIL."""
     slices, waits = 0, []
+    threads.NAP_SECONDS *= naps
 
     async def compute() -> None:
         nonlocal slices
@@ -25,7 +35,7 @@ async def ask_beside_a_busy_task(asks: int) -> Figures:
 
     async with (
         scratch_settings() as settings,
-        open_runtime(settings, responder=respond) as runtime,
+        open_runtime(settings, responder=_list_and_respond if reads_vault else respond) as runtime,
         anyio.create_task_group() as host,
     ):
         host.start_soon(compute)
@@ -33,5 +43,7 @@ async def ask_beside_a_busy_task(asks: int) -> Figures:
             began = time.perf_counter()
             check(await asker(runtime)("live", text_for(number)), "live", number)
             waits.append(time.perf_counter() - began)
+            if sum(waits) > _LONGEST_SECONDS:
+                break
         host.cancel_scope.cancel()
     return {**percentiles(waits), "host_share": slices * _SLICE_SECONDS / sum(waits)}

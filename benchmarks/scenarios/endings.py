@@ -1,7 +1,17 @@
+import gc
+
 import anyio
 
 from benchmarks.contenders.ours import asker, respond, scratch_settings
-from benchmarks.measuring import Figures, converse, keys_for, require, stopwatch, watch_stalls
+from benchmarks.measuring import (
+    Figures,
+    converse,
+    gc_pauses,
+    keys_for,
+    require,
+    stopwatch,
+    watch_stalls,
+)
 from smarthole_actors import open_runtime
 from smarthole_actors.llm import Completion, OnText, Request
 from smarthole_actors.vault.retrospections import PATH
@@ -14,7 +24,7 @@ class _InstantModel:
         return Completion(_REVIEW)
 
 
-async def end_at_once(count: int) -> Figures:
+async def end_at_once(count: int, collect: bool = True) -> Figures:
     """From the calls to `end` until every entry is on disk."""
     keys, stall = keys_for(count), [0.0]
     async with (
@@ -22,7 +32,9 @@ async def end_at_once(count: int) -> Figures:
         open_runtime(settings, responder=respond, model=lambda _: _InstantModel()) as runtime,
     ):
         await converse(asker(runtime), keys, range(1, 2))
-        with stopwatch(count) as figures:
+        if not collect:
+            gc.disable()
+        with stopwatch(count) as figures, gc_pauses() as pause:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(watch_stalls, stall)
                 await anyio.lowlevel.checkpoint()
@@ -35,4 +47,4 @@ async def end_at_once(count: int) -> Figures:
                 tasks.cancel_scope.cancel()
         written = await (anyio.Path(str(settings.vault)) / PATH).read_text(encoding="utf-8")
         require(written.count("<!-- conversation: ") == count, "entries are missing")
-    return {**figures, "longest_stall_ms": stall[0] * 1e3}
+    return {**figures, "longest_stall_ms": stall[0] * 1e3, "longest_gc_ms": pause[0] * 1e3}

@@ -77,8 +77,8 @@ async def measure(
     }
 
 
-async def capacity(contender: str, first: int, steps: int = 5, **options: Any) -> Figures:
-    """The most streams held within `LAG_LIMIT_MS`: doubled from `first`, and then bisected."""
+async def capacity(contender: str, first: int, steps: int = 4, **options: Any) -> Figures:
+    """The most streams held within `LAG_LIMIT_MS`: raised from `first`, and then bisected."""
     run = functools.partial(measure, contender, **options)
     held: Figures = {"streams": 0}
     too_many, streams = 0, first
@@ -88,7 +88,7 @@ async def capacity(contender: str, first: int, steps: int = 5, **options: Any) -
             held = {"streams": streams, **figures}
         else:
             too_many = streams
-        streams = int(held["streams"] + too_many) // 2 if too_many else 2 * streams
+        streams = int(held["streams"] + too_many) // 2 if too_many else streams * 3 // 2
     return {**held, "too_many": too_many}
 
 

@@ -15,9 +15,10 @@ from smarthole_actors.actors.loops import Loop, Promise
 T = TypeVar("T")
 
 THREADS_PER_KIND = 4
+NAP_SECONDS = 0.0005
 
 _FIRST_LOOK_SECONDS, _RAREST_LOOK_SECONDS = 0.002, 0.064
-_NAP_SECONDS = 0.0005
+_OVERDUE_SECONDS = 0.02
 
 
 class ThreadPool:
@@ -56,14 +57,17 @@ async def _wait_for_thread(done: Promise[None]) -> None:
 
     CPython makes a thread hand over the GIL only once it has held it for 5 ms on end. A busy loop
     drops it more often than that, and takes it straight back, which can starve others for a minute.
+    A loop that rests now and then starves nobody, so it naps only for work that is overdue: on a
+    crowded machine, even a loop that never rests gets only a part of a core.
     """
-    patience = _FIRST_LOOK_SECONDS
+    patience, overdue_at = _FIRST_LOOK_SECONDS, time.monotonic() + _OVERDUE_SECONDS
     while True:
         cpu = time.thread_time()
         with anyio.move_on_after(patience):
             return await done.wait()
-        if time.thread_time() - cpu > patience / 4:
-            time.sleep(_NAP_SECONDS)  # noqa: ASYNC251
+        busy_share = 0.25 if time.monotonic() > overdue_at else 0.9
+        if time.thread_time() - cpu > patience * busy_share:
+            time.sleep(NAP_SECONDS)  # noqa: ASYNC251
             patience = _FIRST_LOOK_SECONDS
         else:
             patience = min(2 * patience, _RAREST_LOOK_SECONDS)
