@@ -47,6 +47,7 @@ from smarthole_actors.records import (
     Forgotten,
     Job,
     Json,
+    Message,
     Receipt,
     Role,
     Statistics,
@@ -345,6 +346,18 @@ class Runtime:
     async def cancel(self, key: str) -> bool:
         """Stop the key's current turn and wait for that. Returns whether one was stopped."""
         return await self._inbox.cancel(key)
+
+    def unanswered(self, key: str) -> list[Message]:
+        """The key's messages that are being answered or wait for that, oldest first."""
+        return [mail.message for mail in self._conversations.unanswered(checked_name("key", key))]
+
+    async def withdraw(self, key: str, message_id: str) -> bool:
+        """Take back a message that waits behind another. Returns whether it still did.
+
+        It is never answered and leaves no trace, so its id is free again. An `ask` that waits for
+        it gets a `cancelled` reply.
+        """
+        return await self._inbox.take_back(key, message_id)
 
     def view(self, key: str, *, after: str | None = None) -> View:
         """The key's events from now on, or from behind the event whose cursor is `after`."""

@@ -9,6 +9,7 @@ from datetime import timedelta
 from typing import get_args
 
 from smarthole_actors.actors.loops import Promise
+from smarthole_actors.actors.supervisor import run_to_the_end
 from smarthole_actors.conversation.conversations import Conversations
 from smarthole_actors.conversation.lifecycle import decision, decision_id, pending_approval
 from smarthole_actors.conversation.mail import End, Erase, Mail, Record
@@ -26,7 +27,7 @@ from smarthole_actors.conversation.validation import (
     random_id,
     reply_or_raise,
 )
-from smarthole_actors.errors import ConversationBusy, InvalidInput, RuntimeClosed
+from smarthole_actors.errors import ConversationBusy, InvalidInput, RuntimeClosed, StorageError
 from smarthole_actors.events import Reply
 from smarthole_actors.journal.codec import EndRequest
 from smarthole_actors.journal.retention import Erased
@@ -185,6 +186,31 @@ class Inbox:
         # Not a wait that can deadlock: if that turn is waiting for the caller, it has just stopped.
         outcome = await unanswered[0].outcome.wait()
         return isinstance(outcome, Reply) and outcome.status == "cancelled"
+
+    async def take_back(self, key: str, message_id: str) -> bool:
+        await self.admit()
+        reference = checked_name("key", key), checked_name("message_id", message_id)
+        conversations = self._conversations
+        mail = conversations.mail_by_id.get(reference)
+        waits = any(each.message is mail for each in self._actors.waiting(key))
+        if mail is None or not waits or mail.attempts or not mail.from_user:
+            await self._loop.yield_now()
+            return False
+        self._actors.busy[key].take_back(mail)
+
+        async def drop() -> None:
+            try:
+                await conversations.journal.write(lambda store: store.drop_mail(*reference)).wait()
+            except StorageError:
+                if mail.pending:  # The journal still has it, so it is still to be answered.
+                    self._actors.post(key, mail)
+                raise
+            conversations.release(mail)
+            now, user = conversations.now(), mail.message.user or key
+            mail.outcome.resolve(Reply(key, "", now, user, (message_id,), "", (), "cancelled"))
+
+        await run_to_the_end(drop)
+        return True
 
     def withdraw(self, user: str) -> set[str]:
         """Stop all that a user has on its way, and return the keys that it was meant for."""

@@ -157,6 +157,15 @@ class Store:
                 (attachment.id, key, message.user, message.id, tables.checksum(content), content),
             )
 
+    def drop_mail(self, key: str, message_id: str) -> None:
+        """Remove a message whose turn has not begun, with its attachments."""
+        if self.durable:
+            self.tables.finished += (key, message_id)
+        self._sql(
+            "DELETE FROM attachments WHERE key = ? AND message_id = ? AND conversation_id IS NULL",
+            (key, message_id),
+        )
+
     def accept_end(self, key: str, id_: str, request: EndRequest) -> None:
         tables, body = self.tables, END_REQUEST.dump_json(request).decode()
         tables.accepted += (key, id_, tables.owner, None, "end", body, tables.checksum(body))
