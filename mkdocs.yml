@@ -12,6 +12,7 @@ nav:
   - Guides:
       - Conversations:
           - runtime.md
+          - conversations.md
           - views.md
           - settings.md
           - guarantees.md

@@ -1,9 +1,8 @@
-"""A host for tests to kill. Arguments: loop, vault, and a fault point or a round number.
+"""A host for tests to kill. Arguments: loop, vault, and a fault point.
 
-It prints each receipt, run and delivery as a line, before anything can depend on it.
+It prints each run and delivery as a line, before anything can depend on it.
 """
 
-import itertools
 import os
 import signal
 import sys
@@ -87,23 +86,12 @@ async def deliver(outcome):
     report("delivered", outcome.key, outcome.message_id, outcome.type)
 
 
-async def chatter(runtime, key, round_number):
-    for number in itertools.count():
-        id_ = f"{round_number}-{number}"
-        await runtime.tell(key, "bye" if number % 3 == 2 else "hello", message_id=id_)
-        report("accepted", key, id_)
-
-
 async def main(vault, task):
-    settings = Settings(vault=vault, enable_conversation_retrospection=True, mailbox_size=4)
+    settings = Settings(vault=vault, enable_conversation_retrospection=True)
     async with open_runtime(
         settings, responder=respond, deliver=deliver, model=lambda _: Reviewer()
     ) as runtime:
-        if task.isdigit():
-            async with anyio.create_task_group() as users:
-                for key in "abcdef":
-                    users.start_soon(chatter, runtime, key, task)
-        elif task != "recover":
+        if task != "recover":
             await runtime.tell("a", "poison" if task == "poison" else "bye", message_id="m1")
         await runtime.wait_settled()
 

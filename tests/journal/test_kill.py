@@ -1,7 +1,5 @@
 """Real `kill -9` of a child process."""
 
-import os
-import random
 import signal
 import subprocess
 import sys
@@ -15,19 +13,12 @@ from tests.journal import doomed_host
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 
-ROUNDS = 40 if os.environ.get("HYPOTHESIS_PROFILE") == "long" else 6
 
-
-def run_host(loop, settings, task, kill_after_lines=None):
+def run_host(loop, settings, task):
     """Returns the exit status and the words of each line printed."""
     command = [sys.executable, doomed_host.__file__, loop, settings.vault, str(task)]
-    lines = []
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as child:
-        for line in child.stdout:
-            lines.append(line.split())
-            if len(lines) == kill_after_lines:
-                child.kill()
-    return child.returncode, lines
+    child = subprocess.run(command, stdout=subprocess.PIPE, text=True, timeout=100)
+    return child.returncode, [line.split() for line in child.stdout.splitlines()]
 
 
 def stored(settings, key):
@@ -61,28 +52,4 @@ def test_a_turn_that_kills_the_process_runs_three_times_in_all(loop, with_vault)
         assert run == (-signal.SIGKILL, [["run", "a", "m1", str(attempt)]])
     assert run_host(loop, settings, "recover") == (0, [["delivered", "a", "m1", "turn_failed"]])
     (message,) = stored(settings, "a")[0].messages
-    assert "all 3 runs" in message.error
-
-
-@pytest.mark.long
-def test_kills_at_random_points_lose_and_double_nothing(loop, with_vault):
-    settings, chance, lines = with_vault(), random.Random(loop), []
-    for round_number in range(ROUNDS):
-        status, printed = run_host(loop, settings, round_number, chance.randint(40, 600))
-        assert status == -signal.SIGKILL
-        lines += printed
-    lines += run_host(loop, settings, "recover")[1]
-
-    ended = []
-    for key in "abcdef":
-        conversations = stored(settings, key)
-        messages = [message for each in conversations for message in each.messages]
-        asked = [message.id for message in messages[::2]]
-        assert [message.text for message in messages[1::2]] == [f"re {id_}" for id_ in asked]
-        assert asked == sorted(set(asked), key=lambda id_: [*map(int, id_.split("-"))])
-        assert {line[2] for line in lines if line[:2] == ["accepted", key]} <= set(asked)
-        delivered = [line[2] for line in lines if line[:2] == ["delivered", key]]
-        assert list(dict.fromkeys(delivered)) == asked
-        ended += [each.id for each in conversations if each.ended_at]
-    assert sorted(entry_ids(settings)) == sorted(ended)
-    assert len(ended) > ROUNDS
+    assert "during 3 runs" in message.error

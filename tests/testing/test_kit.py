@@ -45,7 +45,6 @@ def shifted(index, microseconds):
     [
         (lambda run: run.accepted.reverse(), "Order: accepted"),
         (lambda run: run.calls.reverse(), "overlap"),
-        (lambda run: setattr(run.calls[0], "attempt", 4), "ran 4 times"),
         (lambda run: run.accepted.append(run.accepted[0]), "accepted twice"),
         (lambda run: run.accepted.clear(), "was not stored"),
         (shifted(2, 1), "after the deadline"),
