@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, TypeAlias, get_type_hints
 
 from pydantic import ConfigDict, Field, PydanticUserError, ValidationError, create_model
@@ -40,6 +40,10 @@ class Tool:
         self.spec = ToolSpec(name, inspect.getdoc(function) or name, schema)
 
     async def call(self, arguments: Mapping[str, Any], turn: Turn) -> object:
+        given = self.check(arguments)
+        return await self._function(**given, **dict.fromkeys(self._turn_parameters, turn))
+
+    def check(self, arguments: Mapping[str, Any]) -> dict[str, object]:
         try:
             checked = self._arguments.model_validate(arguments)
         except ValidationError as invalid:
@@ -48,8 +52,7 @@ class Tool:
                 for problem in invalid.errors()
             ]
             raise InvalidInput(f"Invalid arguments. {'; '.join(problems)}") from None
-        given = {field.removeprefix("the_"): value for field, value in checked}
-        return await self._function(**given, **dict.fromkeys(self._turn_parameters, turn))
+        return {field.removeprefix("the_"): value for field, value in checked}
 
     def _fields(self, tool: str) -> dict[str, Any]:
         hints = get_type_hints(self._function, localns={"Turn": Turn}, include_extras=True)
@@ -75,6 +78,23 @@ class ToolWithSchema:
 
     spec: ToolSpec
     call: Callable[[Mapping[str, Any], Turn], Awaitable[object]]
+    check: Callable[[Mapping[str, Any]], object] | None = None
+    needs_approval: bool = False
+
+
+def with_schema(tool: ToolFunction | ToolWithSchema) -> ToolWithSchema:
+    if isinstance(tool, ToolWithSchema):
+        return tool
+    typed = Tool(tool)
+    return ToolWithSchema(typed.spec, typed.call, typed.check)
+
+
+def needs_approval(tool: ToolFunction | ToolWithSchema) -> ToolWithSchema:
+    """The same tool, but `Agent` stops before each call of it, and asks a person.
+
+    The reply then has `approvals`, and `runtime.decide` lets the agent go on.
+    """
+    return replace(with_schema(tool), needs_approval=True)
 
 
 async def end_conversation(turn: Turn, reason: str = "") -> str:

@@ -30,9 +30,8 @@ def room_after(overflow: ContextOverflow, size: int) -> int:
     return int(min(size * 0.6, limit * 3 if limit else size))
 
 
-async def summarise(model: Model, summary: str, text: str, room: int) -> str:
-    """`summary` with `text` folded into it, by calls whose prompts fit in `room` characters."""
-    length = summary_length(room)
+async def summarise(model: Model, summary: str, text: str, room: int, length: int) -> str:
+    """`summary` and `text` in `length` characters, by calls whose prompts fit in `room`."""
     system = _SUMMARISE.format(words=length // 8)
     part = max(room - length - len(system), SMALLEST_PROMPT)
     text = shorten(text, part * _MAX_SUMMARY_CALLS)
@@ -48,8 +47,8 @@ async def summarise(model: Model, summary: str, text: str, room: int) -> str:
             continue
         if not completion.text.strip():
             raise InvalidModelOutput("The model gave no summary.")
-        summary, text = shorten(completion.text.strip(), length), text[part:]
-    return summary
+        summary, text = completion.text.strip(), text[part:]
+    return shorten(summary, length)
 
 
 def summary_length(room: int) -> int:
@@ -91,5 +90,5 @@ class ShrinkingModel:
             return shortened
         kept = (room - summary_length(room)) // 2 - 50
         head, middle, tail = shortened[:kept], shortened[kept:-kept], shortened[-kept:]
-        summary = await summarise(self.model, "", middle, room)
+        summary = await summarise(self.model, "", middle, room, summary_length(room))
         return f"{head}\n[The middle did not fit. Its summary: {summary}]\n{tail}"

@@ -63,7 +63,7 @@ async def test_a_typed_function_is_a_tool():
         deltas = [event.text for event in await arrived(view) if event.type == "delta"]
     result = '{"for": "ann", "city": "Oslo", "weekday": 3, "room": "single"}'
     assert reply.text == "".join(deltas) == "One moment.\n\nBooked it."
-    assert reply.tool_calls == (ToolCall("book", arguments, result),)
+    assert reply.tool_calls == (ToolCall("book", arguments, result, id="id1", round=1),)
     assert model.requests[1].messages[-1] == ToolResult("id1", result)
     assert model.requests[0].system == "Be brief."
     spec = model.requests[0].tools[1]
@@ -133,6 +133,14 @@ async def test_refusals_and_empty_cut_offs_are_not_passed_off_as_replies():
 
 
 @virtual_time
+async def test_a_message_with_no_text_is_answered():
+    model = ScriptedModel("What was that?")
+    async with open_runtime(model=model) as runtime:
+        assert (await runtime.ask("a", data={"photo": "file-id"})).text == "What was that?"
+    assert "no text" in model.requests[0].messages[0].text
+
+
+@virtual_time
 async def test_the_prompt_holds_system_notes_names_and_the_latest_history():
     model = ScriptedModel(default="ok")
     agent = Agent(system_prompt="Base.", history_budget=25)
@@ -145,7 +153,6 @@ async def test_the_prompt_holds_system_notes_names_and_the_latest_history():
         await runtime.record("room", "system", "Speak Dutch.")
         await runtime.ask("room", "x" * 100)
         await runtime.ask("room", "short", user="bob")
-        assert (await runtime.ask("room", data={"ping": 1})).text == ""
         await runtime.ask("room", "now")
     request = model.requests[-1]
     assert request.system == "Base.\n\nSpeak Dutch.\n\nThey are in a hurry."

@@ -7,7 +7,7 @@ from typing import Literal
 import pytest
 from pydantic import BaseModel
 
-from smarthole_actors.errors import InvalidModelOutput, ModelError
+from smarthole_actors.errors import AttachmentRefused, ContextOverflow, InvalidModelOutput
 from smarthole_actors.llm import (
     AssistantMessage,
     Request,
@@ -17,6 +17,7 @@ from smarthole_actors.llm import (
 )
 from smarthole_actors.llm.pool import Models
 from smarthole_actors.llm.providers import model_factory
+from smarthole_actors.records import Attachment
 from smarthole_actors.settings import Settings
 from tests.llm.mock import each_provider
 from tests.support import real_time
@@ -30,13 +31,14 @@ class Sky(BaseModel):
 
 
 @asynccontextmanager
-async def live(provider, max_output_tokens):
+async def live(provider, max_output_tokens, **more):
     url = os.environ.get("SMARTHOLE_LIVE_URL") or pytest.skip("SMARTHOLE_LIVE_URL is not set")
     settings = Settings(
         model=f"{provider}:local",
         base_url=url if provider == "openai" else url.removesuffix("/v1"),
         api_key="unused",
         max_output_tokens=max_output_tokens,
+        **more,
     )
     async with aclosing(Models(model_factory(settings))) as models:
         yield models.chat
@@ -79,5 +81,23 @@ async def test_a_ragged_history_is_accepted(provider):
 @real_time
 async def test_the_servers_complaint_is_passed_on(provider):
     async with live(provider, 4) as model:
-        with pytest.raises(ModelError, match="context"):
+        with pytest.raises(ContextOverflow, match="context") as raised:
             await model.complete(Request([UserMessage("word " * 50_000)]))
+    assert 0 < raised.value.limit < 50_000 < raised.value.tokens
+
+
+@real_time
+async def test_the_default_output_limit_is_taken(provider):
+    async with live(
+        provider, Settings().max_output_tokens, model_options={"temperature": 0}
+    ) as model:
+        completion = await model.complete(Request([UserMessage("Say hello.")]))
+    assert (completion.stop, bool(completion.text)) == ("end", True)
+
+
+@real_time
+async def test_a_model_that_cannot_see_says_so(provider):
+    message = UserMessage("What is this?", (Attachment(b"\x89PNG", "image/png"),))
+    async with live(provider, 4) as model:
+        with pytest.raises(AttachmentRefused):
+            await model.complete(Request([message]))

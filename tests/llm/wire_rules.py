@@ -45,6 +45,8 @@ def _check_anthropic_block(block, role):
             assert block["text"].strip(), "blank text block"
         case "tool_result", "user":
             assert block["content"].strip(), "blank tool result"
+        case "image" | "document", "user":
+            assert block["source"]["data"], "empty file"
         case "tool_use", "assistant":
             assert NAME.fullmatch(block["id"])
             assert NAME.fullmatch(block["name"])
@@ -81,7 +83,9 @@ def check_openai_request(body):
             assert message.get("tool_calls") != [], "empty list of calls"
             unanswered = [_checked_call_id(call) for call in message.get("tool_calls", ())]
             assert len(set(unanswered)) == len(unanswered), "tool ids must be unique"
-        assert message.get("tool_calls") or message["content"].strip(), "blank message"
+        content = message["content"] or ""
+        said = content.strip() if isinstance(content, str) else content
+        assert message.get("tool_calls") or said, "blank message"
     assert not unanswered, "a call without a result"
 
 
