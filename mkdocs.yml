@@ -33,6 +33,7 @@ nav:
           - web.md
           - api.md
           - scaling.md
+          - telemetry.md
       - actors.md
   - Reference:
       - reference/core.md

@@ -82,6 +82,7 @@ class TurnOutcome(BaseEvent):
     tool_calls: tuple[ToolCall, ...]
     usage: Usage = field(default=Usage(), kw_only=True)
     private_data: Json = field(default=None, kw_only=True, repr=False)
+    traceparent: str | None = field(default=None, kw_only=True, repr=False, compare=False)
 
     @property
     def message_id(self) -> str:

@@ -114,6 +114,7 @@ class Message:
         decision: The decision that this `system` message stands for.
         approvals: What the assistant's turn asked a person to approve.
         private_data: What the responder kept for itself.
+        traceparent: The sender's place in an OpenTelemetry trace.
     """
 
     id: str
@@ -130,6 +131,7 @@ class Message:
     decision: Decision | None = None
     approvals: tuple[Approval, ...] = ()
     private_data: Json = field(default=None, repr=False)
+    traceparent: str | None = field(default=None, repr=False, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

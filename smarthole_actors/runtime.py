@@ -6,11 +6,12 @@ import json
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Any
 
 import anyio
 
+from smarthole_actors import telemetry
 from smarthole_actors.actors.deadlines import Clock
 from smarthole_actors.actors.supervisor import Supervisor, run_to_the_end, supervise
 from smarthole_actors.agent import Agent
@@ -75,6 +76,7 @@ SWITCH_OF_KIND = {
 
 _EVENTS_PER_PAGE = 256
 _LOCK_POLL_SECONDS = 0.05
+_STALL_PROBE_SECONDS, _LOOK_FOR_SDK_SECONDS = 0.1, 10.0
 
 
 @dataclass(frozen=True)
@@ -117,6 +119,11 @@ class Blueprint:
         """What a retrospection is told about the assistant, if that is known."""
         responder = self.responder or Agent()
         return self.setup or (str(responder) if isinstance(responder, Agent) else None)
+
+    def models(self) -> Models:
+        if self.model is not None:
+            return Models(self.model)
+        return Models(model_factory(self.settings), self.settings.model)
 
     def job_kinds(self, environment: JobEnvironment) -> JobKinds:
         """Every kind of job that is switched on, in one process or in a cluster."""
@@ -198,6 +205,7 @@ class Runtime:
         self._check(settings)
         if changed_names(self.settings, settings) & MODEL_SETTINGS:
             self._models.switch(model_factory(settings))
+            self._models.name = settings.model
         self._conversations.lifecycle, self._conversations.environment = self._wire(settings)
         self._jobs.look_everywhere()
         return settings
@@ -416,8 +424,9 @@ class Runtime:
         conversations, usage = self._conversations, self._models.usage
         owed_jobs, failed_jobs = self._journal.job_counts
         running_jobs = len(self._jobs.running)
-        unanswered = sum(mail.pending for mail in conversations.mail_by_id.values())
-        being_answered = sum(len(turn.messages) for turn in conversations.running.values())
+        # The dicts are copied, since a metrics exporter calls this from a thread of its own.
+        unanswered = sum(mail.pending for mail in [*conversations.mail_by_id.values()])
+        being_answered = sum(len(turn.messages) for turn in [*conversations.running.values()])
         return Statistics(
             open_conversations=conversations.open_count,
             queued_mail=unanswered - being_answered,
@@ -482,6 +491,21 @@ class Runtime:
         if self._writer and not self._supervisor.loop.virtual:
             journal.keep_polling()
 
+    def _watch_for_stalls(self) -> None:
+        """A timer that should fire now and then, and says how late it was."""
+        supervisor, measures = self._supervisor, telemetry.sdk.look().measures
+        if supervisor.loop.virtual:
+            return
+        every = _STALL_PROBE_SECONDS if measures else _LOOK_FOR_SDK_SECONDS
+        due = supervisor.loop.time() + every
+
+        def probe() -> None:
+            if measures:
+                telemetry.LOOP_STALL.record(max(0, supervisor.loop.time() - due))
+            self._watch_for_stalls()
+
+        supervisor.deadlines.call_at(supervisor.now() + timedelta(seconds=every), probe)
+
     async def _drain(self) -> None:
         self._conversations.begin_closing()
         grace = self.settings.shutdown_grace.total_seconds()
@@ -543,7 +567,7 @@ def open_runtime(
 
 @asynccontextmanager
 async def assemble(blueprint: Blueprint) -> AsyncIterator[Runtime]:
-    models = Models(blueprint.model or model_factory(blueprint.settings))
+    models = blueprint.models()
     if models.configured or blueprint.reflections:
         await models.prepare()
     runtime = storage = None
@@ -567,7 +591,9 @@ async def assemble(blueprint: Blueprint) -> AsyncIterator[Runtime]:
             if blueprint.recovers:
                 await runtime._start()
             try:
-                yield runtime
+                with telemetry.watching(runtime.statistics):
+                    runtime._watch_for_stalls()
+                    yield runtime
             except Exception:
                 await runtime._drain()
                 raise

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import anyio
 
+from smarthole_actors import telemetry
 from smarthole_actors.actors import Actor
 from smarthole_actors.conversation.lifecycle import (
     State,
@@ -26,6 +27,7 @@ from smarthole_actors.conversation.schedule import check_room, fired
 from smarthole_actors.conversation.turn import Turn, TurnInput, failed, load_attachment, run_turn
 from smarthole_actors.conversation.validation import not_pending_error
 from smarthole_actors.errors import InvalidInput, StorageError
+from smarthole_actors.journal.codec import load_time
 from smarthole_actors.journal.commit import Commit, Open
 from smarthole_actors.journal.journal import Call, Journal
 from smarthole_actors.journal.retention import Erased
@@ -271,6 +273,8 @@ class ConversationActor(Actor[Command, Any]):
 
         try:
             now, dated = shared.now(), shared.judged_at(key)
+            if fire.counted:
+                _note_lateness("timer", now - load_time(fire.timer.due))
             if not shared.closing and (
                 message := await shared.journal.insist(take, on_trouble=self._report_trouble)
             ):
@@ -285,6 +289,8 @@ class ConversationActor(Actor[Command, Any]):
             if not shared.closing:
                 now = shared.now()
                 denial = overdue_decision(self.state, now)
+                if self.state is not None:
+                    _note_lateness("idle", now - wake_at(self.state))
                 expire = functools.partial(shared.lifecycle.expire, key, now=now)
                 if denial is None and not await self._insist_on(expire):
                     self.enter(self.state)  # It is not due yet, and needs its timer back.
@@ -321,6 +327,11 @@ class ConversationActor(Actor[Command, Any]):
                 end.done.reject(StorageError(f"{error} The conversation ends once that is mended."))
                 end.done = shared.supervisor.promise()
         shared.actors.busy[self._key].refuse_askers(error)
+
+
+def _note_lateness(kind: str, late: timedelta) -> None:
+    if telemetry.sdk.measures:
+        telemetry.LATENESS.record(max(0, late.total_seconds()), {"kind": kind})
 
 
 @dataclass(slots=True)

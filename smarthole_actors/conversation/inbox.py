@@ -33,6 +33,7 @@ from smarthole_actors.journal.codec import EndRequest
 from smarthole_actors.journal.retention import Erased
 from smarthole_actors.journal.store import Store
 from smarthole_actors.records import Attachment, Decision, Json, Message, Receipt, Role, Timer
+from smarthole_actors.telemetry import traceparent
 
 _NOTHING_TO_LEND = nullcontext()
 
@@ -97,7 +98,9 @@ class Inbox:
         # The rest is filled in from the approval, once the id has proved to be new.
         made = Decision(approval_id, "", None, approve, checked_note("reason", reason))
         now = self._conversations.now()
-        message = Message(decision_id(approval_id), "system", "", now, decision=made)
+        message = Message(
+            decision_id(approval_id), "system", "", now, decision=made, traceparent=traceparent()
+        )
         return await self.ask(Mail(self._loop, key, message), may_repeat=True, wait=True)
 
     async def send(self, key: str, text: str, message_id: str | None, data: Json) -> Reply:
@@ -325,11 +328,13 @@ class Inbox:
         if (made := sent.decision) is not None:
             if (pending := pending_approval(conversations.state(mail.key), made.id)) is None:
                 raise not_pending_error(made.id)
-            message = decision(pending, made.approved, made.reason, now)
+            decided = decision(pending, made.approved, made.reason, now)
+            message = replace(decided, traceparent=sent.traceparent)
         else:
             message = Message(
                 *(sent.id, "user", sent.text, now, sent.user, sent.data),
                 attachments=sent.attachments,
+                traceparent=sent.traceparent,
             )
         if conversations.environment.settings.on_busy == "interrupt" and not from_own_turn:
             for earlier in self._competing(mail):

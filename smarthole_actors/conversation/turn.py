@@ -10,6 +10,9 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, Literal, Protocol, TypeAlias, TypeVar, cast
 
+from opentelemetry.trace import Span
+
+from smarthole_actors import telemetry
 from smarthole_actors.actors import Supervisor
 from smarthole_actors.actors.loops import Loop
 from smarthole_actors.conversation.lifecycle import TurnResult
@@ -320,6 +323,7 @@ class Turn:
             None if round is None else int(round),
         )
         self._add(Effects(tool_calls=(call,)))
+        telemetry.note_tool_call(call.name, call.id, failed=error is not None)
         self._environment.stream(ToolUsed(self.key, self.conversation_id, self.now(), call))
         return call
 
@@ -378,6 +382,7 @@ class Turn:
             raise InvalidInput("record_usage takes two whole numbers of at least 0.")
         self._add(Effects(usage=(usage := Usage(input_tokens, output_tokens))))
         self._environment.count_usage(usage)
+        telemetry.note_usage(None, usage, {"gen_ai.operation.name": "chat"})
 
     async def step(self, name: str, function: Callable[..., Awaitable[T]], *args: object) -> T:
         """Call `function(*args)` once, however often a crash makes the turn run.
@@ -397,7 +402,8 @@ class Turn:
         async def call() -> Json:
             token = open_steps.set((*enclosing, step))
             try:
-                result = await _awaitable(function(*args), "A step's function")
+                with telemetry.span(f"step {name}", {}):
+                    result = await _awaitable(function(*args), "A step's function")
             finally:
                 open_steps.reset(token)
             return json.loads(checked_json(f"The result of the step {name!r}", result, REPLY_LIMIT))
@@ -547,6 +553,44 @@ class _TurnModel:
 
 async def run_turn(turn: Turn, signal: StopSignal) -> TurnResult:
     """Run the responder in a task of its own, and turn whatever happens there into a result."""
+    sdk = telemetry.sdk.look()
+    if not (sdk.traces or sdk.measures):
+        return await _run(turn, signal)
+    began, parent = turn.now(), turn.messages[-1].traceparent
+    if sdk.traces:
+        telemetry.past_span("wait in mailbox", turn.messages[0].at, began, parent)
+    attributes = {
+        "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.conversation.id": turn.conversation_id,
+        "smarthole.message.id": turn.message_id,
+        "smarthole.attempt": turn.attempt,
+    }
+    with telemetry.span("invoke_agent", attributes, parent=parent) as span:
+        result = await _run(turn, signal)
+        result.outcome = outcome = replace(result.outcome, traceparent=telemetry.traceparent())
+        status = outcome.status if outcome.type == "reply" else "failed"
+        if span is not None:
+            _describe_turn(span, turn, result, status)
+    telemetry.TURN_TIME.record((outcome.at - began).total_seconds(), {"status": status})
+    return result
+
+
+def _describe_turn(span: Span, turn: Turn, result: TurnResult, status: str) -> None:
+    span.set_attribute("smarthole.status", status)
+    telemetry.note_usage(span, result.outcome.usage, {})
+    if result.cause is not None:
+        telemetry.mark_failed(span, type(result.cause).__qualname__)
+    if telemetry.shows_text():
+        span.set_attribute("smarthole.key", turn.key)
+        for way, role, text in (
+            ("input", turn.messages[0].role, turn.text),
+            ("output", "assistant", result.outcome.text),
+        ):
+            message = {"role": role, "parts": [{"type": "text", "content": text}]}
+            span.set_attribute(f"gen_ai.{way}.messages", json.dumps([message]))
+
+
+async def _run(turn: Turn, signal: StopSignal) -> TurnResult:
     seconds = turn.settings.turn_timeout.total_seconds()
     ran = await signal.task.run(turn._respond, seconds)
     if ran.timed_out:

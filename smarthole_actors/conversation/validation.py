@@ -14,6 +14,7 @@ from smarthole_actors.errors import InvalidInput, TurnFailed
 from smarthole_actors.events import Outcome, Reply
 from smarthole_actors.records import TITLE_LIMIT, Attachment, AttachmentRef, Json, Message
 from smarthole_actors.settings import read_duration
+from smarthole_actors.telemetry import traceparent
 from smarthole_actors.text import one_line, well_formed
 
 NAME_LIMIT = 65_536
@@ -47,7 +48,9 @@ def checked_message(
     text, data = checked_content(text, data, limit, may_be_empty=bool(attached))
     user = key if user is None else checked_name("user", user)
     id_ = random_id() if id_ is None else checked_name("message_id", id_)
-    return Message(id_, "user", text, at, user, data, attachments=attached)
+    return Message(
+        id_, "user", text, at, user, data, attachments=attached, traceparent=traceparent()
+    )
 
 
 def _checked_attachments(attachments: Sequence[Attachment]) -> tuple[AttachmentRef, ...]:
@@ -155,7 +158,17 @@ def proactive_reply(
     """What `send` was given. It has no conversation yet."""
     sent = checked_message(key, text, id_, None, data, at, limit)
     return Reply(
-        key, "", at, key, (sent.id,), sent.text, (), "complete", data=sent.data, proactive=True
+        key,
+        "",
+        at,
+        key,
+        (sent.id,),
+        sent.text,
+        (),
+        "complete",
+        data=sent.data,
+        proactive=True,
+        traceparent=sent.traceparent,
     )
 
 

@@ -7,19 +7,20 @@ written, so a job that is tried again asks no model twice. Applying a plan again
 import functools
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar, cast
 
 import anyio
 import httpx
 
+from smarthole_actors import telemetry
 from smarthole_actors.actors import Actor, Supervisor
 from smarthole_actors.errors import SmartHoleError, describe
-from smarthole_actors.events import Retrospection
+from smarthole_actors.events import Retrospection, TurnOutcome
 from smarthole_actors.llm.pool import Models
 from smarthole_actors.llm.protocol import Model
-from smarthole_actors.records import Conversation
+from smarthole_actors.records import Conversation, Job
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.writer import VaultWriter
 
@@ -93,6 +94,7 @@ class JobRun(Protocol[S]):
         scope: Cancelled if the job is no longer wanted.
     """
 
+    job: Job
     about: S
     plan: str | None
     scope: anyio.CancelScope
@@ -121,13 +123,18 @@ class JobActor(Actor[JobRun[S], Retrospection | None], Generic[S]):
         self.stop()
         with run.scope:
             async with run.exclusive(self.subjects(run.about)):
-                plan = run.plan
-                if plan is None and (fresh := await self.plan(run.about)) is not None:
-                    plan = await run.save_plan(fresh)
-                if plan is not None:
-                    await self.apply(plan, again=run.tried_before, on_queued=run.release_slot)
-                    return self.announcement(plan, run.about)
+                with job_span(run.job.kind, run.about):
+                    return await self._try(run)
         return None
+
+    async def _try(self, run: JobRun[S]) -> Retrospection | None:
+        plan = run.plan
+        if plan is None and (fresh := await self.plan(run.about)) is not None:
+            plan = await run.save_plan(fresh)
+        if plan is None:
+            return None
+        await self.apply(plan, again=run.tried_before, on_queued=run.release_slot)
+        return self.announcement(plan, run.about)
 
     def subjects(self, about: S) -> list[str]:
         """Jobs that share a subject take turns, so that each sees the last one's work."""
@@ -143,6 +150,14 @@ class JobActor(Actor[JobRun[S], Retrospection | None], Generic[S]):
     def announcement(self, plan: str, about: S) -> Retrospection | None:
         """What views hear, once the plan has been applied."""
         return None
+
+
+def job_span(kind: str, about: object) -> AbstractContextManager[object]:
+    """A delivery goes on with its turn's trace. A reflection belongs to no one turn."""
+    if isinstance(about, TurnOutcome):
+        where = {"gen_ai.conversation.id": about.conversation_id}
+        return telemetry.span("deliver", where, parent=about.traceparent)
+    return telemetry.span(f"job {kind}", {"gen_ai.conversation.id": getattr(about, "id", None)})
 
 
 JobKinds: TypeAlias = dict[str, Callable[[], JobActor[Any]]]

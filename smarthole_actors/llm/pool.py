@@ -3,13 +3,15 @@
 import functools
 import ssl
 import urllib.request
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
 import anyio
 import httpx
+from opentelemetry.trace import SpanKind
 
+from smarthole_actors import telemetry
 from smarthole_actors.errors import InvalidSettings, RuntimeClosed
 from smarthole_actors.llm.http_model import TIMEOUT
 from smarthole_actors.llm.protocol import Completion, Model, ModelFactory, OnText, Request, Usage
@@ -32,12 +34,14 @@ class Models:
     Attributes:
         configured: Whether there is a model. Without one, calling it raises `InvalidSettings`.
         chat: The model for live turns, for any number of calls at once.
+        name: The `model` setting, for telemetry. `None` for the host's own model.
         usage: The tokens of every call that has completed, isolated ones included.
     """
 
-    def __init__(self, factory: ModelFactory | None) -> None:
+    def __init__(self, factory: ModelFactory | None, name: str | None = None) -> None:
+        self.name = name
         self._pool = _Pool(factory)
-        self.chat: Model = _MeteredModel(self._pool, self.count)
+        self.chat: Model = _MeteredModel(self._pool, self)
         self.usage = Usage()
 
     @property
@@ -58,7 +62,7 @@ class Models:
         client = new_client()
         try:
             factory = self._pool.factory
-            model = _MeteredModel(factory(client) if factory else _NoModel(), self.count)
+            model = _MeteredModel(factory(client) if factory else _NoModel(), self)
             yield client, ShrinkingModel(model)
         finally:
             await close_client(client)
@@ -83,11 +87,21 @@ class _NoModel:
 @dataclass(frozen=True, slots=True)
 class _MeteredModel:
     model: Model
-    count: Callable[[Usage], None]
+    models: Models
 
     async def complete(self, request: Request, on_text: OnText | None = None) -> Completion:
-        completion = await self.model.complete(request, on_text)
-        self.count(completion.usage)
+        provider, _, name = (self.models.name or "").partition(":")
+        attributes = {
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": provider or None,
+            "gen_ai.request.model": name or None,
+        }
+        with telemetry.span(f"chat {name}".strip(), attributes, kind=SpanKind.CLIENT) as span:
+            completion = await self.model.complete(request, on_text)
+            telemetry.note_usage(span, completion.usage, attributes)
+            if span is not None:
+                span.set_attribute("gen_ai.response.finish_reasons", [completion.stop])
+        self.models.count(completion.usage)
         return completion
 
 

@@ -186,6 +186,7 @@ def _plain(value: object) -> Json:
     if not is_dataclass(value):
         raise TypeError(f"{type(value).__name__} has no JSON form")
     record = {field.name: getattr(value, field.name) for field in fields(value)}
+    record.pop("traceparent", None)
     if isinstance(value, Message):
         del record["data"], record["private_data"]  # They are the host's own.
     elif isinstance(value, MessageAdded):
