@@ -159,6 +159,28 @@ class Conversation:
 
 
 @dataclass(frozen=True, slots=True)
+class ConversationSummary:
+    """A conversation as `runtime.conversations` lists it. `ended_at` is `None` while it is open.
+
+    Attributes:
+        title: The one that its ending or its retrospection gave it, if any.
+        preview: The start of the first message that a user wrote, on one line.
+        updated_at: The time of its latest message or reply.
+        number: Its place in the order in which conversations began.
+    """
+
+    id: str
+    key: str
+    title: str | None
+    preview: str
+    started_at: datetime
+    updated_at: datetime
+    ended_at: datetime | None
+    end_reason: EndReason | None
+    number: int = field(kw_only=True, repr=False, compare=False)
+
+
+@dataclass(frozen=True, slots=True)
 class Receipt:
     """Proof that a message was accepted. `duplicate` is true if its id had been seen before."""
 

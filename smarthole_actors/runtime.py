@@ -25,6 +25,7 @@ from smarthole_actors.conversation.validation import (
     checked_limit,
     checked_name,
     checked_note,
+    checked_query,
     checked_score,
     random_id,
 )
@@ -37,6 +38,7 @@ from smarthole_actors.jobs.supervisor import JobSupervisor
 from smarthole_actors.journal.commit import DELIVERY
 from smarthole_actors.journal.database import Storage, open_storage
 from smarthole_actors.journal.journal import Journal
+from smarthole_actors.journal.search import Query, Search
 from smarthole_actors.journal.store import Store
 from smarthole_actors.llm.pool import Models
 from smarthole_actors.llm.protocol import ModelFactory
@@ -45,6 +47,7 @@ from smarthole_actors.records import (
     Attachment,
     AttachmentRef,
     Conversation,
+    ConversationSummary,
     Forgotten,
     Job,
     Json,
@@ -156,6 +159,7 @@ class Runtime:
         self._supervisor = supervisor
         self._models = models
         self._journal = journal = Journal(supervisor, storage.store)
+        self._search = Search(supervisor, journal, storage.store)
         self._writer = VaultWriter(supervisor, storage.files) if storage.files else None
         self._views = ViewRegistry(
             supervisor,
@@ -180,6 +184,7 @@ class Runtime:
             supervisor,
             self._inbox,
             journal,
+            self._search,
             self._jobs,
             self._writer,
             self._unlearn,
@@ -391,6 +396,31 @@ class Runtime:
             for each in found
         ]
 
+    async def conversations(
+        self,
+        *,
+        key: str | None = None,
+        user: str | None = None,
+        open: bool | None = None,  # noqa: A002
+        contains: str | None = None,
+        before: str | ConversationSummary | None = None,
+        limit: int = 50,
+    ) -> list[ConversationSummary]:
+        """The conversations of all keys that meet every condition given, the last to begin first.
+
+        Args:
+            key: Those of this chat.
+            user: Those in which this user wrote.
+            open: Those that are open, or if false, those that have ended.
+            contains: Those with this text in a message, a reply, a title or a retrospection.
+                Letter case, accents and the kind of white space do not matter.
+            before: The last summary of a page, or its id, to get the next page.
+            limit: The size of a page.
+        """
+        query = checked_query(Query(key, user, open, contains, before, limit))
+        await anyio.lowlevel.checkpoint()
+        return await self._search.find(query)
+
     async def jobs(self) -> list[Job]:
         """The reflections and deliveries that are owed or have failed, oldest first."""
         await anyio.lowlevel.checkpoint()
@@ -490,6 +520,7 @@ class Runtime:
             journal.keep_sweeping()
         if self._writer and not self._supervisor.loop.virtual:
             journal.keep_polling()
+        self._search.keep_indexing()
 
     def _watch_for_stalls(self) -> None:
         """A timer that should fire now and then, and says how late it was."""
@@ -520,6 +551,7 @@ class Runtime:
     async def _close(self) -> None:
         self._conversations.closing = True
         try:
+            await self._search.aclose()
             await self._journal.aclose(self._lay_down)
         finally:
             self._inbox.close()

@@ -1,6 +1,6 @@
 """`history`: lists conversations, or shows one."""
 
-import sys
+from contextlib import closing
 from typing import Annotated
 
 import typer
@@ -23,8 +23,9 @@ from smarthole_actors.cli.options import (
     load_settings,
 )
 from smarthole_actors.cli.vault_access import open_journal
-from smarthole_actors.conversation.validation import checked_name
+from smarthole_actors.conversation.validation import checked_name, checked_query
 from smarthole_actors.errors import InvalidInput
+from smarthole_actors.journal.search import Finder, Query
 from smarthole_actors.records import Conversation
 from smarthole_actors.text import counted, one_line
 
@@ -37,6 +38,18 @@ async def history(
         str | None, typer.Argument(metavar="KEY_OR_ID", help="A key to list, or an id to show.")
     ] = None,
     vault: VaultOption = None,
+    search: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="List those that contain this text.")
+    ] = None,
+    user: Annotated[
+        str | None, typer.Option(metavar="NAME", help="List those in which this user wrote.")
+    ] = None,
+    is_open: Annotated[
+        bool | None, typer.Option("--open/--ended", help="List the open ones, or the others.")
+    ] = None,
+    before: Annotated[
+        str | None, typer.Option(metavar="ID", help="List those that began before this one.")
+    ] = None,
     limit: Annotated[
         int, typer.Option(min=1, metavar="N", help="How many of the latest to list.")
     ] = 100,
@@ -45,11 +58,13 @@ async def history(
     settings = load_settings(vault=vault)
     if which is not None:
         checked_name("key or id", which)
-    with open_journal(settings) as store:
-        one = store.conversation(which) if which else None
-        ids = [] if one else store.newest_conversation_ids(which, min(limit + 1, sys.maxsize))
+    query = checked_query(Query(which, user, is_open, search, before, limit + 1))
+    narrowed = query != Query(which, limit=limit + 1)
+    with open_journal(settings) as store, closing(Finder(store)) as finder:
+        one = store.conversation(which) if which and not narrowed else None
+        ids = [] if one else [each.id for each in finder.find(query)]
         found = [each for id_ in ids[:limit][::-1] if (each := store.conversation(id_))]
-    if which and not (one or found):
+    if which and not (one or found or narrowed):
         raise InvalidInput(
             f"No conversation has the id or the key {which!r}. Leave it out to list them all."
         )
@@ -58,14 +73,15 @@ async def history(
     elif one:
         _show_conversation(one)
     elif not found:
-        say("No conversations yet.")
+        say("No conversation matches." if narrowed else "No conversations yet.")
     elif out.is_terminal:
         for conversation in found:
             _show_summary(conversation)
     else:
         print_rows(("Id", "Key", "Started", "State", "Messages", "Title"), map(_row, found))
     if len(ids) > limit:
-        complain(f"These are the latest {limit:,}. Raise --limit for more.", "dim")
+        more = f"Raise --limit for more, or go on with --before {ids[limit - 1]}"
+        complain(f"These are the latest {limit:,}. {more}", "dim")
     return ExitStatus.DONE
 
 

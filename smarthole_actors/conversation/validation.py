@@ -12,12 +12,21 @@ from pydantic_core import to_jsonable_python
 
 from smarthole_actors.errors import InvalidInput, TurnFailed
 from smarthole_actors.events import Outcome, Reply
-from smarthole_actors.records import TITLE_LIMIT, Attachment, AttachmentRef, Json, Message
+from smarthole_actors.journal.search import Query
+from smarthole_actors.records import (
+    TITLE_LIMIT,
+    Attachment,
+    AttachmentRef,
+    ConversationSummary,
+    Json,
+    Message,
+)
 from smarthole_actors.settings import read_duration
 from smarthole_actors.telemetry import traceparent
 from smarthole_actors.text import one_line, well_formed
 
 NAME_LIMIT = 65_536
+SEARCH_LIMIT = 1_000
 DEPTH_LIMIT = 64
 STATE_LIMIT = 1024 * 1024
 ATTACHMENT_BYTES = 20 * 1024 * 1024
@@ -115,6 +124,24 @@ def checked_limit(limit: object) -> int | None:
     if type(limit) is not int or limit < 1:
         raise InvalidInput(f"limit is a whole number of at least 1, not {limit!r:.40}.")
     return min(limit, sys.maxsize)
+
+
+def checked_query(query: Query) -> Query:
+    key, user, open_, contains, before, limit = query
+    for what, name in (("key", key), ("user", user)):
+        if name is not None:
+            checked_name(what, name)
+    if not isinstance(open_, bool | None):
+        raise InvalidInput(f"open is True, False or None, not {open_!r:.40}.")
+    if contains is not None and not (isinstance(contains, str) and len(contains) <= SEARCH_LIMIT):
+        raise InvalidInput(
+            f"The text to find must be a str of at most {SEARCH_LIMIT:,} characters."
+        )
+    if not isinstance(before, ConversationSummary | None):
+        checked_name("id in before=", before)
+    return query._replace(
+        contains=contains and well_formed(contains), limit=checked_limit(limit) or sys.maxsize
+    )
 
 
 def checked_title(title: object) -> str | None:

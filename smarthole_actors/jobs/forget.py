@@ -12,6 +12,7 @@ from smarthole_actors.errors import InvalidInput, StorageError
 from smarthole_actors.jobs.supervisor import JobSupervisor
 from smarthole_actors.journal.journal import Journal
 from smarthole_actors.journal.retention import Erased
+from smarthole_actors.journal.search import Search
 from smarthole_actors.journal.store import Store
 from smarthole_actors.records import Forgotten
 from smarthole_actors.text import counted
@@ -48,6 +49,7 @@ class Forgetter:
         supervisor: Supervisor,
         inbox: Inbox,
         journal: Journal,
+        search: Search,
         jobs: JobSupervisor,
         writer: VaultWriter | None,
         unlearn: Callable[[str, Collection[str]], Awaitable[Erasure]],
@@ -55,6 +57,7 @@ class Forgetter:
         self._supervisor = supervisor
         self._inbox = inbox
         self._journal = journal
+        self._search = search
         self._jobs = jobs
         self._writer = writer
         self._unlearn = unlearn
@@ -88,6 +91,10 @@ class Forgetter:
         problems += unlearned.problems
         if not problems:  # Otherwise the traces stay, so that the next call finds those entries.
             await journal.write(lambda store: store.eraser.drop_traces(user, joined)).wait()
+        try:
+            await self._search.purge()
+        except StorageError as error:
+            problems.append(f"The user's words in the search index: {error}")
         if not await journal.read(_scrub):
             problems.append("Old bytes in the journal's log, which another process is reading.")
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from smarthole_actors.errors import StateLocked, StorageError
-from smarthole_actors.journal import schema
+from smarthole_actors.journal import schema, search_index
 from smarthole_actors.journal.retention import Retention
 from smarthole_actors.journal.store import Store, damage_error, storage_error
 from smarthole_actors.settings import Settings
@@ -112,7 +112,7 @@ def back_up(folder: Path, target: Path) -> None:
         unfinished = copy.with_suffix(".new")
         unfinished.touch(mode=0o600)
         with (
-            closing(_read_only(folder / FILE_NAME)) as source,
+            closing(read_only(folder / FILE_NAME)) as source,
             closing(_connect(str(unfinished))) as destination,
         ):
             source.backup(destination)
@@ -146,7 +146,7 @@ def _on_disk(store: Store, path: Path) -> Store:
         with held:
             yield
 
-    store.exclusive = exclusive
+    store.exclusive, store.path = exclusive, path
     return store
 
 
@@ -202,6 +202,7 @@ def _create(path: Path) -> None:
     """Build it under another name, so that a crash leaves a whole journal or none."""
     draft = path.with_suffix(".new")
     leftovers = [*path.parent.glob(f"{draft.name}*"), *path.parent.glob(f"{path.name}-*")]
+    leftovers += path.parent.glob(f"{search_index.FILE_NAME}*")
     for leftover in leftovers:
         leftover.unlink()
     draft.touch(mode=0o600)
@@ -221,7 +222,7 @@ def _check(path: Path, *, verify: bool) -> int:
     """Returns the journal's format. `verify` reads the whole file to look for damage."""
     if not path.stat().st_size:
         raise damage_error(path, "the file is empty")
-    with closing(_read_only(path)) as probe:
+    with closing(read_only(path)) as probe:
         if probe.execute("PRAGMA application_id").fetchone()[0] != schema.APPLICATION_ID:
             raise damage_error(path, "it is some other program's database")
         if (found := schema.format_of(probe)) > schema.FORMAT:
@@ -234,10 +235,10 @@ def _check(path: Path, *, verify: bool) -> int:
     return found
 
 
-def _read_only(path: Path) -> sqlite3.Connection:
+def read_only(path: Path) -> sqlite3.Connection:
     """Closing any other connection would fold the log into the file."""
     address = f"{without_authority(path.resolve().as_uri())}?mode=ro"
-    return sqlite3.connect(address, uri=True, timeout=_BUSY_SECONDS)
+    return sqlite3.connect(address, uri=True, timeout=_BUSY_SECONDS, check_same_thread=False)
 
 
 def _verdict(database: sqlite3.Connection) -> str:

@@ -11,6 +11,8 @@ import time
 import zlib
 
 APPLICATION_ID = int.from_bytes(b"SHol")
+SHARD_BITS = 14
+"""Conversations whose numbers differ only in so many low bits share a shard of the search index."""
 
 _FORMAT_1 = """
 CREATE TABLE conversations (
@@ -93,14 +95,14 @@ END;
 """
 
 # Each body has a checksum beside it, since SQLite does not notice a flipped bit.
-_FORMAT_2 = """
+_FORMAT_2 = f"""
 ALTER TABLE events ADD COLUMN checksum INTEGER;
 UPDATE events SET checksum = checksum(CAST(body AS BLOB));
 CREATE INDEX traces_by_key ON traces (key);
 
 -- What an open conversation has beside its deadline. NULL stands for the usual.
 ALTER TABLE conversations ADD COLUMN details TEXT;
-UPDATE conversations SET details = '{"user_spoke":false}' WHERE ended_at IS NULL AND NOT EXISTS (
+UPDATE conversations SET details = '{{"user_spoke":false}}' WHERE ended_at IS NULL AND NOT EXISTS (
     SELECT 1 FROM events WHERE conversation_id = conversations.id AND type = 'message'
     AND json_valid(body) AND json_extract(body, '$.message.role') = 'user');
 
@@ -208,7 +210,19 @@ CREATE TABLE attachments (
 );
 CREATE INDEX attachments_by_key ON attachments (key, conversation_id);
 
+CREATE INDEX conversations_by_state ON conversations (ended_at IS NULL);
+
+-- A count that has changed tells the search index that a shard holds text which is gone from here.
+CREATE TABLE erased_events (shard INTEGER PRIMARY KEY, count INTEGER NOT NULL);
+CREATE TRIGGER event_erased AFTER DELETE ON events BEGIN
+    INSERT INTO erased_events
+        SELECT number >> {SHARD_BITS}, 1 FROM conversations WHERE id = old.conversation_id
+        ON CONFLICT (shard) DO UPDATE SET count = count + 1;
+END;
+
 CREATE TRIGGER conversation_dropped BEFORE DELETE ON conversations BEGIN
+    INSERT INTO erased_events VALUES (old.number >> {SHARD_BITS}, 1)
+        ON CONFLICT (shard) DO UPDATE SET count = count + 1;
     INSERT OR IGNORE INTO retired_outcomes
         SELECT position, key, old.owner, user, coalesce(old.ended_at, old.deadline), body, checksum
         FROM events WHERE conversation_id = old.id AND type IN ('reply', 'turn_failed');

@@ -71,6 +71,7 @@ class Store:
 
     Attributes:
         exclusive: Held around each transaction and checkpoint.
+        path: Its file, if it has one.
     """
 
     def __init__(
@@ -84,6 +85,7 @@ class Store:
     ) -> None:
         self.durable = durable
         self.name = name
+        self.path: Path | None = None
         self.close: Callable[[], None] = database.close
         self.exclusive: Callable[[], AbstractContextManager[object]] = nullcontext
         self.tables = tables = Tables(database, name, owner, durable)
@@ -389,9 +391,12 @@ def is_locked(error: BaseException) -> bool:
     return busy or isinstance(error.__cause__ or error, TimeoutError)
 
 
+def is_damage(error: BaseException) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+
+
 def storage_error(journal: Path | str, error: Exception) -> StorageError:
-    name = getattr(error, "sqlite_errorname", "")
-    if name.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+    if is_damage(error):
         return damage_error(journal, str(error))
     if is_locked(error):
         advice = "Another program is keeping it locked."

@@ -51,6 +51,13 @@ def test_history_works_beside_a_live_runtime_and_a_second_runtime_is_refused(she
         ]
         assert [each["key"] for each in shell.json("history", "alice")] == ["alice"]
         assert [each["key"] for each in shell.json("history", "--limit", "1")] == ["group"]
+        for narrowing, key in (
+            (["--search", "TAB HERE"], "group"),
+            (["--user", "bob", "--open"], "group"),
+            (["--search", "echo", "--before", reply.conversation_id], "alice"),
+        ):
+            assert [each["key"] for each in shell.json("history", *narrowing)] == [key]
+        assert "No conversation matches" in shell.run("history", "alice", "--search", "tab").out
         assert "user bob: Tab" in shell.run("history", reply.conversation_id).out
         assert reply.conversation_id in shell.start_at_terminal("history").finish().out
 
