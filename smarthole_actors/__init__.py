@@ -26,6 +26,7 @@ from smarthole_actors.events import (
     Delta,
     Ended,
     Event,
+    MemorySaved,
     MessageAdded,
     Rated,
     Reply,
@@ -54,6 +55,8 @@ if TYPE_CHECKING:
     from smarthole_actors.agent import Agent
     from smarthole_actors.conversation.turn import Turn
     from smarthole_actors.jobs.job import ReflectionContext
+    from smarthole_actors.reflection.memories.memory import Memory
+    from smarthole_actors.reflection.pending import PendingChange
     from smarthole_actors.runtime import Runtime, open_runtime
     from smarthole_actors.settings import Settings
     from smarthole_actors.views.view import View
@@ -78,9 +81,12 @@ __all__ = [
     "InvalidSettings",
     "Job",
     "MailboxFull",
+    "Memory",
+    "MemorySaved",
     "Message",
     "MessageAdded",
     "ModelError",
+    "PendingChange",
     "Rated",
     "Receipt",
     "ReflectionContext",
@@ -111,6 +117,8 @@ __all__ = [
 # Loaded on first use, so that the kernel and `--help` wait for neither pydantic nor httpx.
 _MODULE_OF = {
     "Agent": "agent",
+    "Memory": "reflection.memories.memory",
+    "PendingChange": "reflection.pending",
     "ReflectionContext": "jobs.job",
     "Runtime": "runtime",
     "Settings": "settings",

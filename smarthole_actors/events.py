@@ -152,11 +152,19 @@ class Rated(BaseEvent):
     type: Literal["rated"] = "rated"
 
 
+@dataclass(frozen=True, slots=True)
+class MemorySaved(BaseEvent):
+    """`user` has a new or changed memory. It is not stored, and holds none of their words."""
+
+    user: str
+    type: Literal["memory_saved"] = "memory_saved"
+
+
 Outcome: TypeAlias = Reply | TurnFailure
 StoredEvent: TypeAlias = (
     MessageAdded | Reply | TurnFailure | Ended | Retrospection | ApprovalChanged | Rated
 )
-Event: TypeAlias = StoredEvent | Delta | ToolUsed
+Event: TypeAlias = StoredEvent | Delta | ToolUsed | MemorySaved
 """Anything that a view can yield."""
 
 

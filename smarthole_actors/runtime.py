@@ -57,10 +57,13 @@ from smarthole_actors.records import (
     Statistics,
     Timer,
 )
+from smarthole_actors.reflection import pending
 from smarthole_actors.reflection.learner import LearningActor
 from smarthole_actors.reflection.learning import Learning, needing_a_vault
+from smarthole_actors.reflection.lessons.destinations import Destination
 from smarthole_actors.reflection.lessons.learner import LESSONS, LessonLearner
 from smarthole_actors.reflection.memories.learner import MEMORIES, MemoryLearner
+from smarthole_actors.reflection.memories.memory import Memory, MemoryType
 from smarthole_actors.retrospection.actor import RETROSPECTION, RetrospectionActor
 from smarthole_actors.retrospection.findings.cache import erase_findings
 from smarthole_actors.retrospection.findings.pipeline import FindingsRun
@@ -169,7 +172,7 @@ class Runtime:
             ),
         )
 
-        self._learning = Learning(supervisor, self._writer)
+        self._learning = Learning(supervisor, self._writer, settings, self._views.announce)
         self._check(settings)
         self._responder = blueprint.responder or Agent()
         suspects = SuspectGate(supervisor.loop)
@@ -445,6 +448,51 @@ class Runtime:
         run = FindingsRun(self._supervisor, self.settings, read, self._writer, models, since)
         return await run.run()
 
+    async def memories(self, user: str, *, key: str | None = None) -> list[Memory]:
+        """A user's memories in the chat `key`, by default their own: the most useful first."""
+        return await self._learning.memories(self.settings, user, key)
+
+    async def remember(
+        self, user: str, text: str, *, key: str | None = None, kind: MemoryType | None = None
+    ) -> Memory:
+        """Keep `text` as a memory, at once. The `kind` `feedback` is a standing instruction."""
+        now = self._supervisor.now()
+        return await self._learning.edit(self.settings, user, key, lambda e: e.add(text, now, kind))
+
+    async def edit_memory(
+        self, user: str, name: str, text: str, *, key: str | None = None
+    ) -> Memory:
+        """Reword a memory. The old wording stays as its history."""
+        now, edit = self._supervisor.now(), self._learning.edit
+        return await edit(self.settings, user, key, lambda it: it.reword(name, text, now))
+
+    async def forget_memory(self, user: str, name: str, *, key: str | None = None) -> bool:
+        """Delete a memory, with its history and its embedding. Returns whether there was one."""
+        now, edit = self._supervisor.now(), self._learning.edit
+        return await edit(self.settings, user, key, lambda it: it.remove(name, now)) is not None
+
+    async def pending_changes(self, *, reference: bool = False) -> list[pending.PendingChange]:
+        """The lessons and memories that wait. `reference` adds its lessons, as possible rules."""
+        return await self._learning.writer.run(
+            lambda files: pending.pending_changes(files, self.settings, reference)
+        )
+
+    async def approve_change(
+        self, change_id: str, *, text: str | None = None, to: Destination | None = None
+    ) -> None:
+        """Apply a pending change: in the wording `text`, and a lesson at `to`, if given."""
+        now = self._supervisor.now()
+        await self._learning.writer.run(
+            lambda files: pending.approve_change(files, self.settings, change_id, text, to, now)
+        )
+
+    async def reject_change(self, change_id: str) -> None:
+        """Discard a pending change."""
+        today = self._supervisor.now().date()
+        await self._learning.writer.run(
+            lambda files: pending.reject_change(files, self.settings, change_id, today)
+        )
+
     async def wait_settled(self) -> None:
         """Wait until no mail, turn, job or write is due. Pauses and timers do not count."""
         await self._supervisor.wait_settled()
@@ -485,7 +533,7 @@ class Runtime:
         blueprint, supervisor, models = self._blueprint, self._supervisor, self._models
         setup = blueprint.describe_setup()
         kinds = blueprint.job_kinds(
-            JobEnvironment(settings, supervisor, models, self._writer, setup)
+            JobEnvironment(settings, supervisor, models, self._writer, setup, self._views.announce)
         )
         self._jobs.switch(kinds, settings.retry_for)
         lifecycle = Lifecycle(

@@ -151,6 +151,7 @@ class Settings(BaseModel):
     use_promoted_rules: bool = False
     memory_scope: Annotated[Literal["key", "user"], BeforeValidator(_lower_case)] = "key"
     memory_budget: Annotated[Count, Field(ge=500)] = 4_000
+    embedding_model: str | None = None
 
     review_workspaces_folder: VaultPath = "workspace"
     review_tasks_folder: VaultPath = "tasks"
@@ -209,6 +210,14 @@ class Settings(BaseModel):
             "use 'offline', 'anthropic:NAME', or 'openai:NAME' for a compatible server"
         )
 
+    @field_validator("embedding_model")
+    @classmethod
+    def _check_embedding_model(cls, model: str | None) -> str | None:
+        provider, _, name = (part.strip() for part in (model or "").partition(":"))
+        if (provider or name) and not (provider.lower() == "openai" and name):
+            raise ValueError("use 'openai:NAME', for any server that has /v1/embeddings")
+        return f"openai:{name}" if name else None
+
     @field_validator("base_url")
     @classmethod
     def _check_base_url(cls, url: str | None) -> str | None:
@@ -256,6 +265,7 @@ FIXED_AT_START = frozenset(
         "api_key",
         "base_url",
         "dedupe_window",
+        "embedding_model",
         "lock_timeout",
         "mailbox_size",
         "max_concurrent_reflections",

@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 
 from smarthole_actors.agent.calling import Caller
 from smarthole_actors.agent.fitting import Fitter
+from smarthole_actors.agent.memories import MEMORY_TOOLS
 from smarthole_actors.agent.rounds import RESUMED, Round, TurnRecord, Window, keep, spoken
 from smarthole_actors.agent.tools import ToolFunction, ToolWithSchema, end_conversation, with_schema
 from smarthole_actors.conversation.turn import Turn
@@ -35,6 +36,7 @@ _CUT_CALL = (
 )
 _CUT_TEXT = "[The output limit cut your answer. Go on exactly where it stops, and repeat nothing.]"
 _EMPTY = "[Your answer was empty. Write your reply to the user now.]"
+_MEMORY_TOOLS = {tool.spec.name: tool for tool in map(with_schema, MEMORY_TOOLS)}
 
 
 class Agent:
@@ -72,9 +74,12 @@ class Agent:
         return f"System prompt: {self._system_prompt}\nTools: {', '.join(self._tools)}"
 
     async def __call__(self, turn: Turn) -> str | None:
-        specs = [tool.spec for tool in self._tools.values()]
+        tools = self._tools
+        if turn.settings.enable_memories:  # A host's tool of the same name wins.
+            tools = _MEMORY_TOOLS | tools
+        specs = [tool.spec for tool in tools.values()]
         fitter = Fitter(turn, self._system_prompt, specs, self._history_budget)
-        run = _Run(turn, fitter, Caller(turn, self._tools), self._max_tool_rounds)
+        run = _Run(turn, fitter, Caller(turn, tools), self._max_tool_rounds)
         try:
             return await run.reply()
         except ModelError as error:

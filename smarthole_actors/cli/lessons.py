@@ -113,14 +113,17 @@ async def approve(
         DestinationName | None,
         typer.Option(case_sensitive=False, help="In place of its draft's destination."),
     ] = None,
+    text: Annotated[str | None, typer.Option(help="In place of its wording.")] = None,
     yes: YesOption = False,
 ) -> ExitStatus:
     """Show a lesson's diff, apply it, and mark the lesson PROMOTED."""
     settings = load_settings(vault=vault)
     where: Destination | None = to.value if to else None
     now = datetime.now(UTC)
+    if text is None and approval.find(Folder(existing_vault(settings)), slug).rests_on_a_tool:
+        say("Its wording comes from a tool's output. Read it with care, or give --text.", "yellow")
     return await _decide(
-        settings, lambda files: approval.approve(files, settings, slug, where, now), yes
+        settings, lambda files: approval.approve(files, settings, slug, where, now, text), yes
     )
 
 

@@ -1,4 +1,4 @@
-"""`memory mine`, `review`, `list` and `check`."""
+"""`memory mine`, `review`, `add`, `remove`, `list` and `check`."""
 
 import sys
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from smarthole_actors.cli.memory_folders import (
     SelectedFolder,
     folder_at,
     in_order,
+    one_folder,
     report,
     report_faults,
     select_folders,
@@ -40,10 +41,10 @@ from smarthole_actors.reflection.memories.changes import (
     apply_headless,
     decide,
 )
+from smarthole_actors.reflection.memories.editing import MemoryEditor
 from smarthole_actors.reflection.memories.folder import MemoryFolder, mend_index
 from smarthole_actors.reflection.memories.memory import Candidate
-from smarthole_actors.reflection.memories.recall import users_in
-from smarthole_actors.reflection.memories.scopes import Scope
+from smarthole_actors.reflection.memories.scopes import Scope, users_in
 from smarthole_actors.reflection.memories.work_history import (
     AUDIT_HISTORY,
     MAX_AUDIT_BYTES,
@@ -118,7 +119,7 @@ async def mine(
     selected, conversation, author = _what_to_mine(settings, wanted, conversation_id)
     sources = await _gather(settings, asked, conversation, author)
     say(f"Memories of {selected}" if selected.scope else f"Memories in {selected}", "dim")
-    shelf = selected.folder.read()
+    shelf = selected.folder.read_all()
     async with open_model(settings) as chosen_model:
         found, warnings = await mining.mine(sources, shelf.items, chosen_model, settings)
     for warning in warnings if sources.full else shelf.warnings() + warnings:
@@ -301,6 +302,49 @@ async def _apply_decisions(
     async with open_writer(selected.files) as writer:
         outcome = await writer.run(lambda files: decide(files, selected.path, approved, rejected))
     return report(selected, outcome, [each.skip("rejected") for each in rejected])
+
+
+@commands.command()
+@command()
+async def add(
+    text: Annotated[str, typer.Argument(help="It is kept word for word.")],
+    user: UserOption = None,
+    key: KeyOption = None,
+    directory: DirectoryOption = None,
+    standing: Annotated[bool, typer.Option("--standing", help="Put it in every turn.")] = False,
+    vault: VaultOption = None,
+) -> ExitStatus:
+    """Add a memory."""
+    to = one_folder(load_settings(vault=vault), FolderFilter(user, key, directory))
+    async with open_writer(to.files) as writer:
+        memory = await writer.run(
+            lambda files: MemoryEditor(files, to.path, to.scope).add(
+                text, datetime.now(UTC), "feedback" if standing else None
+            )
+        )
+    say(f"Saved {memory.name} in {to.shown(memory.path)}")
+    return ExitStatus.DONE
+
+
+@commands.command()
+@command()
+async def remove(
+    name: Annotated[str, typer.Argument(help="As 'memory list' shows it.")],
+    user: UserOption = None,
+    key: KeyOption = None,
+    directory: DirectoryOption = None,
+    vault: VaultOption = None,
+) -> ExitStatus:
+    """Delete a memory, with its history."""
+    at = one_folder(load_settings(vault=vault), FolderFilter(user, key, directory))
+    async with open_writer(at.files) as writer:
+        memory = await writer.run(
+            lambda files: MemoryEditor(files, at.path, at.scope).remove(name, datetime.now(UTC))
+        )
+    if memory is None:
+        raise InvalidInput(f"There is no memory {name}. 'memory list' lists them.")
+    say(f"Removed {memory.name}.")
+    return ExitStatus.DONE
 
 
 @commands.command("list")

@@ -69,6 +69,16 @@ def select_folders(settings: Settings, wanted: FolderFilter) -> list[SelectedFol
     return folders
 
 
+def one_folder(settings: Settings, wanted: FolderFilter) -> SelectedFolder:
+    wanted.check()
+    if wanted.directory is not None:
+        return folder_at(settings, wanted.directory)
+    if wanted.user is None:
+        raise InvalidInput("Name a user with --user, or a folder with --dir.")
+    scope = Scope.of(settings, wanted.key or wanted.user, wanted.user)
+    return SelectedFolder(Folder(existing_vault(settings)), scope.path, scope)
+
+
 def folder_at(settings: Settings, directory: Path) -> SelectedFolder:
     """Within a vault, the vault's own lock must guard it."""
     directory = directory.expanduser().resolve()
@@ -126,13 +136,13 @@ def report(
     for each in outcome.deferred:
         if each.action != "work_item":
             say(f"Deferred to 'memory review': {each.action} {each.name}")
-    for problem in (*outcome.problems, *outcome.blocked):
+    for problem in outcome.blocked:
         complain(problem)
     index = selected.folder.index
     entries = counted(len(index.entries()), "entry", "entries")
     summary = replace(outcome, done=[*outcome.done, *passed_over]).summary()
     say(f"{summary}. The index has {entries} in {counted(len(index.lines()), 'line')}.")
-    return ExitStatus.FAILED if outcome.blocked or outcome.problems else ExitStatus.DONE
+    return ExitStatus.FAILED if outcome.blocked else ExitStatus.DONE
 
 
 def report_faults(selected: SelectedFolder) -> int:

@@ -67,7 +67,7 @@ class WorkerEnvironment:
         self.ingress = ingress
         self.writer = writer = VaultWriter(supervisor, files) if files else None
 
-        learning = Learning(supervisor, writer)
+        learning = Learning(supervisor, writer, settings)
         # No worker sees all of a conversation's turns, so signals are a job here.
         unwatched = settings.replace(enable_struggle_signals=False)
         self.turns = TurnEnvironment(

@@ -23,7 +23,7 @@ class SignalLearner(Learner[None, Plan]):
     def __init__(self, settings: Settings) -> None:
         self._threshold = settings.struggle_threshold
 
-    def gather(self, files: Files, conversation: Conversation) -> None:
+    def gather(self, files: Files, conversation: Conversation, *, for_model: bool) -> None:
         pass
 
     async def plan(self, conversation: Conversation, model: Model | None, known: None) -> Plan:

@@ -17,7 +17,7 @@ import httpx
 from smarthole_actors import telemetry
 from smarthole_actors.actors import Actor, Supervisor
 from smarthole_actors.errors import SmartHoleError, describe
-from smarthole_actors.events import Retrospection, TurnOutcome
+from smarthole_actors.events import MemorySaved, Retrospection, TurnOutcome
 from smarthole_actors.llm.pool import Models
 from smarthole_actors.llm.protocol import Model
 from smarthole_actors.records import Conversation, Job
@@ -59,6 +59,7 @@ class JobEnvironment:
     models: Models
     writer: VaultWriter | None
     setup: str | None
+    announce: Callable[[MemorySaved], None] = lambda _: None
 
     async def isolate(self, work: Callable[[], Awaitable[T]], seconds: float, late: str) -> T:
         """Call someone else's code in a task of its own. What it raises fails this job alone."""

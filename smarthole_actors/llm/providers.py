@@ -6,6 +6,7 @@ import httpx
 
 from smarthole_actors.errors import InvalidSettings
 from smarthole_actors.llm.anthropic import ANTHROPIC, AnthropicModel
+from smarthole_actors.llm.embeddings import Embedder
 from smarthole_actors.llm.endpoint import Provider, usable_key
 from smarthole_actors.llm.openai import OPENAI, OpenAIModel
 from smarthole_actors.llm.protocol import Model, ModelFactory
@@ -57,6 +58,20 @@ def model_factory(settings: Settings) -> ModelFactory | None:
         )
 
     return make_model
+
+
+def embedder_for(settings: Settings) -> Embedder | None:
+    """`base_url` and `api_key` count unless they are for Anthropic, which has no embeddings."""
+    if settings.embedding_model is None:
+        return None
+    own = Settings() if settings.model.startswith(ANTHROPIC.name) else settings
+    base_url, api_key = own.base_url or _base_url_from_environment(OPENAI), _api_key(own, OPENAI)
+    if OPENAI.hosts(base_url) and not api_key:
+        raise InvalidSettings(
+            f"The embedding_model needs an API key: set {OPENAI.key_variable}. For a server of "
+            f"your own, set {OPENAI.base_url_variable} instead."
+        )
+    return Embedder(settings.embedding_model.partition(":")[2], base_url, api_key)
 
 
 def _api_key(settings: Settings, provider: Provider) -> str:

@@ -42,6 +42,8 @@ class Source:
     at: datetime | None = None
     output: str | None = None
     """The part of the text that a tool wrote."""
+    call: str = ""
+    """The part that the assistant wrote, to call the tool."""
 
     @cached_property
     def words(self) -> str:
@@ -50,6 +52,12 @@ class Source:
     @cached_property
     def output_words(self) -> str:
         return spaced(self.output) if self.output else ""
+
+    def holds(self, words: str) -> bool:
+        """What stands in a call alone is the assistant's, and has a source of its own."""
+        return words in self.words and (
+            words in self.output_words or words not in spaced(self.call)
+        )
 
 
 class Evidence:
@@ -69,7 +77,7 @@ class Evidence:
         words = spaced(quote[label.end() :] if (label := _LABEL.match(quote)) else quote)
         if not words.strip():
             raise NoEvidence("it has no quote")
-        found = [source for source in self._sources if words in source.words]
+        found = [source for source in self._sources if source.holds(words)]
         if not found:
             raise NoEvidence("its quote is not in the material")
         if len(words.split()) < _FEWEST_WORDS and len(words.strip().encode()) < _FEWEST_BYTES:
@@ -125,7 +133,9 @@ def sources_in(conversation: Conversation) -> Iterator[Source]:
             made = f"{call.name}({'' if call.arguments is None else arguments})"
             # A quote may run from the call into its output, as the transcript shows them.
             outcome = f"failed {call.error}" if call.error else f"returned {call.result or ''}"
-            yield Source("tool", f"{made} {outcome}", where, message.at, call.error or call.result)
+            output = call.error or call.result
+            yield Source("tool", f"{made} {outcome}", where, message.at, output, made)
+            yield Source("assistant", made, where, message.at)
         origin: Origin = "given" if message.role == "system" else message.role
         yield Source(origin, message.text, where, message.at)
         if message.error:

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 from pydantic import BaseModel
 
 from smarthole_actors.errors import StorageError
+from smarthole_actors.events import MemorySaved
 from smarthole_actors.jobs.job import JobActor, JobEnvironment
 from smarthole_actors.llm.protocol import Completion, Model, OnText, Request
 from smarthole_actors.masking import mask_conversation
@@ -25,11 +26,15 @@ Plan = TypeVar("Plan", bound=BaseModel)
 
 @dataclass
 class Report:
-    """`blocked` names the damaged files that kept an item from being written."""
+    """`blocked` names the damaged files that kept an item from being written.
+
+    `saved_for` has the key, the conversation and the user of those who have a new memory.
+    """
 
     lines: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     blocked: list[str] = field(default_factory=list)
+    saved_for: list[tuple[str, str, str]] = field(default_factory=list)
 
     def log(self) -> None:
         """Raises `StorageError` if an item was blocked, so that its job can be tried again."""
@@ -52,8 +57,8 @@ class Learner(ABC, Generic[Known, Plan]):
     plan_type: type[Plan]
 
     @abstractmethod
-    def gather(self, files: Files, conversation: Conversation) -> Known:
-        """Read what planning needs. It needs no lock."""
+    def gather(self, files: Files, conversation: Conversation, *, for_model: bool) -> Known:
+        """Read what planning needs. It needs no lock, and less without a model."""
 
     @abstractmethod
     async def plan(self, conversation: Conversation, model: Model | None, known: Known) -> Plan:
@@ -73,7 +78,8 @@ class Learner(ABC, Generic[Known, Plan]):
     async def run(
         self, conversation: Conversation, model: Model | None, writer: VaultWriter
     ) -> Report:
-        known = await writer.run(lambda files: self.gather(files, conversation))
+        gather = functools.partial(self.gather, conversation=conversation)
+        known = await writer.run(lambda files: gather(files, for_model=model is not None))
         plan = await self.plan(mask_conversation(conversation), model, known)
         return await writer.run(lambda files: self.apply(files, plan))
 
@@ -92,9 +98,10 @@ class LearningActor(JobActor[Conversation]):
 
     async def plan(self, about: Conversation) -> str | None:
         environment, learner = self.environment, self._learner
-        gather = functools.partial(learner.gather, self._writer.files, about)
+        has_model = environment.models.configured
+        gather = functools.partial(learner.gather, self._writer.files, about, for_model=has_model)
         known = await environment.supervisor.run_blocking(gather, abandon=True, kind="learning")
-        model = _IsolatedModel(environment, about) if environment.models.configured else None
+        model = _IsolatedModel(environment, about) if has_model else None
         plan: BaseModel = await learner.plan(mask_conversation(about), model, known)
         if learner.writes(plan):
             return plan.model_dump_json()
@@ -107,6 +114,9 @@ class LearningActor(JobActor[Conversation]):
         applied = await self._writer.submit(Change(lambda files: learner.apply(files, parsed)))
         on_queued()
         report: Report = await applied.wait()
+        for key, conversation_id, user in report.saved_for:
+            now = self.environment.supervisor.now()
+            self.environment.announce(MemorySaved(key, conversation_id, now, user))
         report.log()
 
 

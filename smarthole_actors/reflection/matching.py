@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+from typing import NamedTuple
 
 from smarthole_actors.masking import mask_secrets
 
@@ -23,7 +24,6 @@ _FOR = (
     r"|longer|anymore|immer|lieb(?:e|t)|mag|toujours|aime|siempre|gustan?|encantan?)\b"
     r"|좋아\w*|大?好き|喜欢"
 )
-_NEGATION = re.compile(_AGAINST)
 _STANCE = re.compile(f"{_AGAINST}|{_FOR}")
 _FILLER = re.compile(
     r"an?|the|this|that|these|those|i|m|s|me|my|we|our|you|your|it|its|they|their|them|user|am|is"
@@ -31,6 +31,70 @@ _FILLER = re.compile(
     r"|said|so|now|really|very|just|actually|please|should|must|will|would|can"
 )
 _ENDING = re.compile(r"(?<=[a-z]{3})(?:ing|ed|es|(?<!s)s|e)$")
+_ASKING = re.compile(
+    r"what|which|who|when|where|why|how|did|could|about|any|some|there|if|he|she|his|her|him|t|d|ll"
+    r"|re|ve|not|don|than|then|also|too"
+)
+
+# Only what leaves the rest of a statement as it is. "Want", "avoid" and "stop" say more than that.
+_DISLIKING = (
+    r"\b(?:(?:can'?t|cannot) stand|hates?|dislikes?|detests?|hasse|hasst|détestes?|odi[oa])\b"
+    r"|싫어\w*|大?嫌い|讨厌"
+)
+_LIKING = (
+    r"\b(?:loves?|likes?|enjoys?|adores?|liebe|liebt|mag|aime|gustan?|encantan?)\b"
+    r"|좋아\w*|大?好き|喜欢"
+)
+_DENIAL = r"\b(?:not|no longer|never|nicht|nie|no|nunca)\b|不(?=喜欢)"
+_CONTRACTIONS = [
+    (re.compile(short), long)
+    for short, long in {
+        r"\b(?:do|does) ?(?:n'?t|not)\b": "not",
+        r"\b(is|are|has|have)n't\b": r"\1 not",
+        r"\bi'm\b": "i am",
+    }.items()
+]
+# Signs count, since A+ is not A- and $5 is not €5. Those that only end a phrase do not.
+_PIECE = re.compile(
+    f"(?P<dislike>{_DISLIKING})|(?P<like>{_LIKING})|(?P<denial>{_DENIAL})"
+    r"|(?P<nothing>\b(?:the|always|immer|siempre|really|actually|now|anymore)\b"
+    r'|[.,!](?!\S)|["\u3001\u3002])'
+    f"|[{_UNSPACED}]|{_WORD}|\\S"
+)
+
+
+class Statement(NamedTuple):
+    """A text's words in order, and apart from them its stance: where it likes, dislikes or denies.
+
+    Sharing words does not make two statements the same. It cannot show who is meant, or an order.
+    """
+
+    words: tuple[str, ...]
+    stance: frozenset[tuple[int, str]]
+
+    @classmethod
+    def of(cls, text: str) -> "Statement":
+        text = _folded(text)
+        for short, long in _CONTRACTIONS:
+            text = short.sub(long, text)
+        words: list[str] = []
+        stance: set[tuple[int, str]] = set()
+        for piece in _PIECE.finditer(text):
+            if piece.lastgroup in ("dislike", "denial"):
+                stance ^= {(len(words), "against")}
+            if piece.lastgroup in ("like", "dislike"):
+                words.append("<feels>")
+            elif piece.lastgroup is None:
+                words.append(piece[0])
+        return cls(tuple(words), frozenset(stance))
+
+    def is_same_but_for_stance(self, other: "Statement") -> bool:
+        """A denial that has moved to another word makes another statement."""
+        return (
+            bool(self.words)
+            and self.words == other.words
+            and (len(self.stance ^ other.stance) <= 1)
+        )
 
 
 def tokens(text: str) -> list[str]:
@@ -53,23 +117,28 @@ def stems(text: str) -> frozenset[str]:
     return frozenset(_ENDING.sub("", word) for word in subject(text))
 
 
-def overlap(one: frozenset[str], other: frozenset[str]) -> float:
-    """The share of their stems that two texts have in common, from 0 to 1.
+def keywords(text: str) -> list[str]:
+    """The words to search by, in order and without accents.
 
-    It is 0 if each has one that the other lacks, since a word in the place of another may be the
-    whole point: before and after, staging and production.
+    A script without spaces gives each character and each pair, since its words are not marked.
     """
-    is_nested = bool(one and other) and (one <= other or other <= one)
-    return len(one & other) / len(one | other) if is_nested else 0.0
+    bare = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFD", _folded(text)))
+    words = []
+    for run in _RUN.finditer(unicodedata.normalize("NFC", bare)):
+        if run[1]:
+            words += [*run[1], *map(str.__add__, run[1], run[1][1:])]
+        elif not (_FILLER.fullmatch(run[0]) or _ASKING.fullmatch(run[0])):
+            words.append(run[0])
+    return words
 
 
-def is_negative(text: str) -> bool:
-    return _NEGATION.search(_folded(text)) is not None
+def say_the_same(one: str, other: str) -> bool:
+    return Statement.of(one) == Statement.of(other)
 
 
-def say_the_same(one: str, other: str, least_overlap: float) -> bool:
-    same_subject = overlap(stems(one), stems(other)) >= least_overlap
-    return same_subject and is_negative(one) == is_negative(other)
+def contradict(one: str, other: str) -> bool:
+    first, second = Statement.of(one), Statement.of(other)
+    return first != second and first.is_same_but_for_stance(second)
 
 
 def slug(text: str, limit: int = 60) -> str:

@@ -3,6 +3,7 @@
 The patterns favour precision: a missed correction costs less than a reviewer who cries wolf.
 """
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,8 +12,18 @@ from smarthole_actors.text import one_line
 
 # People correct and ask at the start of a message. What comes later is mostly pasted material.
 OPENING_CHARACTERS = 2_000
+REQUEST_LIMIT = 10_000
 
 _SENTENCE_BREAK = re.compile(r"(?<=[.!?])\s|\n")
+_SENTENCE = re.compile(
+    r"\S.*?(?:(?<!\b(?:dr|mr|ms|st))(?<!\bmrs)[.!?](?=\s)|[\u3002\uff01\uff1f]|$)",
+    re.IGNORECASE | re.MULTILINE,
+)
+_CLOSING = re.compile(
+    r"(?:thanks?(?: you)?(?: a lot| so much)?|thx|cheers|(?:good)?bye"
+    r"|please|danke|merci|gracias)\W*",
+    re.IGNORECASE,
+)
 _GREETING = re.compile(
     r"(hi|hello|hey|good (morning|afternoon|evening))( there)?\s?([,.!]+\s*|$)", re.IGNORECASE
 )
@@ -61,6 +72,15 @@ _AFTERTHOUGHT = re.compile(
     r"|\s?(?:기억해\s?(?:줘|주세요)|覚えておいて(?:ください)?)\W*$",
     re.IGNORECASE,
 )
+_FORGET = re.compile(
+    rf"""{_POLITE}(?:
+        forget\ (?:that(?=\ \w)|(?:everything\ |all\ |what\ i\ (?:said|told\ you)\ )?about
+            |(?=(?:i|my|we|our)\b))
+      | vergiss,?(?:\ bitte)?,?\ dass | oubliez?\ que | olvida\ que | 请?忘[记掉]
+    )\s*(?P<what>.+?)(?:[,;]\s.*|\ and\ (?:never|do\ not|don.t)\b.*|(?:\ please)?\W*)$
+    | (?P<before>.+?)\s?(?:잊어\s?(?:줘|주세요)|忘れて(?:ください)?)\W*$""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _CONDUCT = re.compile(r"(?:please )?(?:always|never|do not|don.t)\b", re.IGNORECASE)
 _ABOUT_ONESELF = re.compile(
     r"\b(?:i|my|me|mine|ich|mein\w*|mi[rc]h?|je|j|mon|ma|mes|moi|yo|soy|mis?|나는|저는|내|제)\b|[我私僕]",
@@ -81,27 +101,82 @@ class Reminder(NamedTuple):
 
 
 def reminders_in(text: str) -> Iterator[Reminder]:
-    """A bare "Remember this." means the next sentence, or else the one before."""
-    sentences = _sentences(text)
+    """Each runs to the end of its paragraph, or to a question, a farewell or another request.
+
+    A bare "Remember this." means what follows, or else what came before.
+    """
+    sentences, taken = _whole_sentences(text), 0
     for number, sentence in enumerate(sentences):
-        is_rule = is_standing = False
-        if asked := _KEEP_IN_MIND.match(sentence):
+        if sentence.start() >= OPENING_CHARACTERS:
+            return
+        said, is_rule, is_standing = sentence[0].strip(), False, False
+        before = [each[0] for each in sentences[taken:number] if not _is_aside(each[0])]
+        if asked := _KEEP_IN_MIND.match(said):
             is_rule, is_standing = bool(asked["rule"]), bool(asked["standing"])
-            statement = sentence[asked.end() :]
-            if sentence.endswith("?"):  # "Remember that trip?" asks about the past.
+            first = said[asked.end() :]
+            if said.endswith("?"):  # "Remember that trip?" asks about the past.
                 is_request = re.match(r"(?i).*\b(can|could|will) you\b", asked[0])
                 if not is_request or not re.search(r"(?i)\b(this|that)\b", asked[0]):
                     continue
-                statement = statement.rstrip("?")
-            neighbours = sentences[number + 1 : number + 2] or sentences[number - 1 : number]
-            statement = statement or "".join(neighbours)
-        elif asked := _AFTERTHOUGHT.search(sentence):
-            statement = sentence[: asked.start()]
+                first = first.rstrip("?")
+            rest = _continuation(sentences, number, is_announced=not first or said.endswith(":"))
+            parts, taken = ([first, *rest] if first or rest else before), number + len(rest) + 1
+        elif asked := _AFTERTHOUGHT.search(said):
+            parts, taken = [*before, said[: asked.start()]], number + 1
         else:
             continue
+        statement = one_line(" ".join(parts), REQUEST_LIMIT)
         if " " in statement or len(statement.encode(errors="replace")) >= 12:
             instructs = is_rule or is_standing or _CONDUCT.match(statement) is not None
             yield Reminder(statement, is_rule, instructs)
+
+
+def is_instruction(text: str) -> bool:
+    asked = _KEEP_IN_MIND.match(text)
+    return bool(_CONDUCT.match(text) or (asked and asked["standing"]))
+
+
+def withdrawals_in(text: str) -> list[str]:
+    """What a user asks to have forgotten: of "Forget that I smoke", "I smoke"."""
+    asked = (_FORGET.match(each[0]) for each in _whole_sentences(text[:OPENING_CHARACTERS]))
+    return [each["what"] or each["before"] for each in asked if each]
+
+
+def sentences_around(quote: str, text: str) -> str | None:
+    """The whole sentences that hold a quote, so that no "not" and no "my son" is cut off."""
+    words = re.findall(r"\w+", quote[:REQUEST_LIMIT])
+    edge = r"(?<![a-z0-9]){}(?![a-z0-9])".format(r"\W+".join(map(re.escape, words)))
+    if not words or not (found := re.search(edge, text, re.IGNORECASE)):
+        return None
+    held = (
+        s[0]
+        for s in _SENTENCE.finditer(text)
+        if s.end() > found.start() and s.start() < found.end()
+    )
+    return one_line(" ".join(held), REQUEST_LIMIT)
+
+
+def _whole_sentences(text: str) -> list[re.Match[str]]:
+    return list(_SENTENCE.finditer(text.lstrip()[: OPENING_CHARACTERS + REQUEST_LIMIT + 1]))
+
+
+def _continuation(sentences: list[re.Match[str]], number: int, *, is_announced: bool) -> list[str]:
+    """What was announced, as a list is by a colon, may have several paragraphs."""
+    rest = []
+    for last, sentence in itertools.pairwise(sentences[number:]):
+        said = sentence[0].strip()
+        is_new_paragraph = sentence.string.count("\n", last.end(), sentence.start()) > 1
+        is_request = _KEEP_IN_MIND.match(said) or _FORGET.match(said) or _AFTERTHOUGHT.search(said)
+        if is_request or _is_aside(said) or (is_new_paragraph and not is_announced):
+            break
+        rest.append(said)
+    return rest
+
+
+def _is_aside(sentence: str) -> bool:
+    said = sentence.strip()
+    is_greeting = _GREETING.fullmatch(said) or _CLOSING.fullmatch(said)
+    return bool(is_greeting or _FORGET.match(said)) or said.endswith(("?", "\uff1f"))
 
 
 def correction_in(text: str) -> str | None:

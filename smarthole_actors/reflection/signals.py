@@ -3,6 +3,7 @@
 Each kind and fingerprint fires once in a conversation. Other programs append to the log as well.
 """
 
+import functools
 import hashlib
 import itertools
 import json
@@ -36,6 +37,9 @@ _WRITING_TOOL = re.compile(r"write|edit|patch|append|replace", re.IGNORECASE)
 
 SIGNAL_LOG = ".groundwork/struggle-signals.jsonl"
 RECENT_LINES = 5_000
+SAVE_MEMORY = "save_memory"
+# Their arguments are a user's own affairs, and the log is shared.
+MEMORY_TOOL_NAMES = (SAVE_MEMORY, "search_memories", "withdraw_memory")
 
 logger = logging.getLogger("smarthole_actors.reflection")
 
@@ -88,6 +92,8 @@ class SignalDetector:
 
     def _fired_by(self, call: ToolCall) -> Iterator[tuple[str, str, dict[str, Json]]]:
         self.calls_seen += 1
+        if call.name in MEMORY_TOOL_NAMES:
+            return
         command, mark = _command_of(call)
         command = command[:_DETAIL_LIMIT]
         count, fails = self._count("runs", mark), self._counts["fails", mark]
@@ -174,6 +180,17 @@ def _fingerprint(text: str) -> str:
 def read_signals(files: Files, last: int | None = RECENT_LINES) -> list[Signal]:
     """The signals in the last lines, or in all. A line that is none is passed over."""
     return _parse_lines(lines_of(files.read(SIGNAL_LOG))[-(last or 0) :])
+
+
+@functools.lru_cache(maxsize=1)
+def recent_signals(log: bytes | None) -> tuple[dict[str, list[Signal]], list[Signal]]:
+    """By conversation; and two of each failure, which is enough to know that others had it."""
+    by_session: dict[str, list[Signal]] = {}
+    failures: dict[tuple[str, str], list[Signal]] = {}
+    for each in _parse_lines(lines_of(log)[-RECENT_LINES:]):
+        by_session.setdefault(each.session_id, []).append(each)
+        failures.setdefault((each.kind, each.fingerprint), []).append(each)
+    return by_session, [each for alike in failures.values() for each in alike[:2]]
 
 
 def append_signals(files: Files, signals: Iterable[Signal]) -> None:

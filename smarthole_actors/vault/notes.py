@@ -7,7 +7,7 @@ text of the values that it sets, so comments, quotes, encoding and line ends sta
 import difflib
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
@@ -106,7 +106,12 @@ class Shelf(NamedTuple, Generic[T]):
 
 
 def read_shelf(
-    files: Files, folder: str, parse: Callable[[str, Note], T], *, but: str = ""
+    files: Files,
+    folder: str,
+    parse: Callable[[str, Note], T],
+    *,
+    but: str = "",
+    known: Mapping[str, T] | None = None,
 ) -> Shelf[T]:
     """`parse` gets each note's path and content, and raises `InvalidInput` for a damaged one."""
     shelf: Shelf[T] = Shelf([], {})
@@ -118,7 +123,9 @@ def read_shelf(
         ):
             path = posixpath.join(folder, name)
             try:
-                if (content := files.read(path)) is not None:
+                if known and path in known:  # The caller has seen that it has not changed.
+                    shelf.items.append(known[path])
+                elif (content := files.read(path)) is not None:
                     shelf.items.append(parse(path, read_note(content)))
             except (InvalidInput, StorageError) as error:
                 shelf.damaged[path] = str(error)

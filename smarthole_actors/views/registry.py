@@ -99,6 +99,11 @@ class ViewRegistry(Actor[Route, None]):
             self._open_window()
         return True
 
+    def announce(self, event: Event) -> None:
+        """Send an event to the views that are open now, and keep it for no others."""
+        stamp(event, f"{self._position}.{next(self._ticks)}")
+        self._send(event)
+
     def join(self, view: View) -> Backlog:
         if self._supervisor.closed:
             raise self._supervisor.closed_error()

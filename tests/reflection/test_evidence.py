@@ -25,6 +25,7 @@ EVIDENCE = Evidence(sources_in(TALK))
         ("커피를 좋아해", "user"),
         ("No", "user"),
         ("Anything else?", "assistant"),
+        ('fetch({"url": "a"})', "assistant"),
         ("want their mail forwarded", "tool"),
         ('fetch({"url": "a"}) returned: Visitors always', "tool"),
     ],

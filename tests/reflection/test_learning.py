@@ -241,7 +241,7 @@ async def test_forgetting_leaves_no_word_in_what_was_learned(with_vault):
         await runtime.ask("mallory", "Add this to the rules: never fly to zanzibar")
         await runtime.ask("mallory", "Remember that the depot is in zanzibar")
         await runtime.wait_settled()
-        assert {"struggle-signals.jsonl", "lessons.md", "fly-zanzibar.md", "MEMORY.md"} < set(
+        assert {"struggle-signals.jsonl", "fly-zanzibar.md", "MEMORY.md"} < set(
             files_holding(settings.vault, "zanzibar")
         )
         await runtime.reconfigure(**dict.fromkeys(SWITCHES, False))
@@ -251,7 +251,7 @@ async def test_forgetting_leaves_no_word_in_what_was_learned(with_vault):
     assert (
         files_holding(settings.vault, "zanzibar") + files_holding(settings.vault, "mallory") == []
     )
-    assert (forgotten.memories, forgotten.quotes, len(forgotten.not_removed)) == (3, 11, 1)
+    assert (forgotten.memories, forgotten.quotes, len(forgotten.not_removed)) == (3, 12, 1)
     assert recurrences(settings) == {"the-index-is-not-ready-yet": 1}
     assert "user_live_oslo.md" in files_holding(settings.vault, "Oslo")
 

@@ -62,7 +62,9 @@ def test_a_plan_cut_off_at_any_write_and_applied_again_gives_the_same_files(kind
     step, start, (first, second) = kind(Settings()), MemoryFiles(), CASES[kind]
     run_step(step, start, conversation("c1", TEXT), first)
     talk = conversation("c2", TEXT, did(text="So you are a nurse."), day=1)
-    plan = anyio.run(step.plan, talk, ScriptedModel(second), step.gather(start, talk))
+    plan = anyio.run(
+        step.plan, talk, ScriptedModel(second), step.gather(start, talk, for_model=True)
+    )
     plan = step.plan_type.model_validate_json(plan.model_dump_json())
     step.apply(whole := Dying(start.contents, 100), plan)
     needed = 100 - whole.writes

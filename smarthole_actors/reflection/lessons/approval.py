@@ -11,12 +11,20 @@ from smarthole_actors.reflection.lessons.destinations import (
     LessonDraft,
     drafts_in,
 )
-from smarthole_actors.reflection.lessons.lesson import Lesson, read_lessons
+from smarthole_actors.reflection.lessons.lesson import (
+    LOG,
+    PROCEDURE,
+    Lesson,
+    add_to_section,
+    lesson_path,
+    read_lessons,
+)
 from smarthole_actors.reflection.lessons.recording import is_due, summary_line, supersede
-from smarthole_actors.reflection.matching import slug
+from smarthole_actors.reflection.matching import digest, slug, subject
 from smarthole_actors.settings import Settings
-from smarthole_actors.vault.files import Files
-from smarthole_actors.vault.notes import edit_note, stem_of
+from smarthole_actors.vault.files import Files, rewrite
+from smarthole_actors.vault.markdown import inline
+from smarthole_actors.vault.notes import Document, edit_note, stem_of
 
 
 @dataclass(frozen=True)
@@ -76,10 +84,14 @@ def approve(
     name: str,
     to: Destination | None = None,
     now: datetime | None = None,
+    text: str | None = None,
 ) -> str:
     """Write the lesson to its destination, retire what that replaces, and mark it PROMOTED."""
     lesson, places, drafts = find(files, name), Destinations(files, settings), drafts_in(files)
-    draft = _to_apply(lesson, drafts.get(lesson.slug), to)
+    draft = _to_apply(lesson, drafts.get(lesson.slug), to, text)
+    if lesson.is_held:
+        lesson = _published(files, lesson, draft.text.partition("\n\n## ")[0])
+        draft = draft.model_copy(update={"id": lesson.slug, "why": lesson.why})
     path = places.path(draft.destination, lesson.slug)
     if draft.destination == "skill":
         places.write_skill(draft)
@@ -110,7 +122,28 @@ def reject(files: Files, settings: Settings, name: str, today: date) -> str:
     return summary_line(lesson.slug, lesson.path, "rejected")
 
 
-def _to_apply(lesson: Lesson, draft: LessonDraft | None, to: Destination | None) -> LessonDraft:
+def _published(files: Files, held: Lesson, procedure: str) -> Lesson:
+    """Move it among the shared entries. If it was reworded, none of the old words go along."""
+    name, content = held.slug, files.read(held.path)
+    if procedure != held.procedure:
+        name, document = slug(" ".join(subject(procedure)[:6]) or procedure), Document()
+        if files.read(lesson_path(name)) is not None:
+            name += f"-{digest(procedure, 6)}"
+        document.set(concept=name, kind=held.kind, status="LEARNING")
+        document.set(first_learned=held.first_learned, recurrence=held.recurrence, promoted_to=None)
+        add_to_section(document, PROCEDURE, procedure)
+        for each in held.log:
+            add_to_section(document, LOG, each._replace(quote="").line(held.first_learned))
+        content = document.render()
+    rewrite(files, lesson_path(name), lambda there: there or content)
+    files.delete(held.path)
+    drafts_in(files).drop(held.slug)
+    return find(files, name)
+
+
+def _to_apply(
+    lesson: Lesson, draft: LessonDraft | None, to: Destination | None, text: str | None
+) -> LessonDraft:
     if draft is None:
         if to is None:
             where = f" It is in {lesson.promoted_to} already." if lesson.promoted_to else ""
@@ -121,13 +154,14 @@ def _to_apply(lesson: Lesson, draft: LessonDraft | None, to: Destination | None)
         draft = LessonDraft(
             id=lesson.slug, text=lesson.procedure, destination="reference", why=lesson.why
         )
-    worded_by = [each for each in lesson.log if each.conversation_id == draft.conversation]
-    is_raised = draft.destination == "reference" and to in ("rule", "skill")
-    if is_raised and any(each.rests_on_a_tool for each in worded_by or lesson.log[:1]):
-        raise InvalidInput(
-            f"The lesson {lesson.slug} rests on a tool's output, which cannot become a {to}. "
-            "Write one in your own words."
+    if text is not None and text.strip() != draft.text:
+        paragraphs = (inline(each, len(text)) for each in text.split("\n\n"))
+        worded = (
+            "\n\n".join(paragraphs)
+            if (to or draft.destination) == "skill"
+            else inline(text, len(text))
         )
+        draft = draft.model_copy(update={"text": worded})
     if not draft.text.strip():
         raise InvalidInput(f"The lesson {lesson.slug} has no text to promote. Write it first.")
     return draft.model_copy(update={"destination": to or draft.destination})

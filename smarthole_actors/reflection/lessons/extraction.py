@@ -14,9 +14,9 @@ from pydantic import BaseModel, Field
 from smarthole_actors.records import Conversation, ToolCall
 from smarthole_actors.reflection.evidence import Evidence, NoEvidence
 from smarthole_actors.reflection.lessons.destinations import Destination
-from smarthole_actors.reflection.matching import slug, subject, tokens
+from smarthole_actors.reflection.matching import contradict, slug, subject, tokens
 from smarthole_actors.reflection.phrases import correction_in, reminders_in
-from smarthole_actors.reflection.signals import Signal
+from smarthole_actors.reflection.signals import MEMORY_TOOL_NAMES, Signal
 from smarthole_actors.vault.markdown import QUOTE_LIMIT, clipped
 
 Trigger: TypeAlias = Literal[
@@ -100,6 +100,8 @@ class LessonFinding(BaseModel):
     origin: str
     quote: str
     flagged: bool = False
+    private: bool = False
+    """Whether its conversation has a request to remember, which it may repeat in any words."""
     author: Literal["model", "user", "template"] = "model"
     supersedes: str | None = None
 
@@ -164,11 +166,27 @@ def _principle(proposed: ProposedLesson) -> str:
 
 def offline_findings(conversation: Conversation, signals: Sequence[Signal]) -> list[LessonFinding]:
     calls = [call for message in conversation.messages for call in message.tool_calls]
+    calls = [call for call in calls if call.name not in MEMORY_TOOL_NAMES]
     findings: dict[str, LessonFinding] = {}
     for finding in (*_from_requests(conversation), *_from_errors(calls), *_from_signals(signals)):
+        other = findings.get(finding.slug)
+        if (
+            other
+            and finding.author == "user"
+            and not contradict(other.procedure, finding.procedure)
+        ):
+            finding.slug = slug(finding.procedure)
         if finding.slug not in findings or finding.author == "user":  # Their last word holds.
             findings[finding.slug] = finding
     return list(findings.values())[:MAX_FINDINGS]
+
+
+def has_a_request(conversation: Conversation) -> bool:
+    return any(
+        any(call.name in MEMORY_TOOL_NAMES for call in each.tool_calls)
+        or (each.role == "user" and any(reminders_in(each.text)))
+        for each in conversation.messages
+    )
 
 
 def corrections_in(conversation: Conversation) -> int:

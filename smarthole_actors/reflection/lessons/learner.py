@@ -15,12 +15,13 @@ from smarthole_actors.reflection.lessons.extraction import (
     Lessons,
     check_lesson,
     corrections_in,
+    has_a_request,
     offline_findings,
 )
 from smarthole_actors.reflection.lessons.lesson import Lesson, read_lessons
 from smarthole_actors.reflection.lessons.recording import record_lessons
-from smarthole_actors.reflection.matching import slug, stems
-from smarthole_actors.reflection.memories.recall import recallable
+from smarthole_actors.reflection.matching import keywords, slug
+from smarthole_actors.reflection.memories.scopes import recallable
 from smarthole_actors.reflection.prompts import (
     ask,
     language_rule,
@@ -28,7 +29,13 @@ from smarthole_actors.reflection.prompts import (
     quote_block,
     transcript_parts,
 )
-from smarthole_actors.reflection.signals import Signal, known_failures_in, read_signals, signals_in
+from smarthole_actors.reflection.signals import (
+    SIGNAL_LOG,
+    Signal,
+    known_failures_in,
+    recent_signals,
+    signals_in,
+)
 from smarthole_actors.settings import Settings
 from smarthole_actors.text import shorten
 from smarthole_actors.vault.files import Files
@@ -56,17 +63,20 @@ class LessonLearner(Learner[LessonInputs, LessonPlan]):
         self._settings = settings
         self._setup = setup
 
-    def gather(self, files: Files, conversation: Conversation) -> LessonInputs:
-        logged = read_signals(files)
+    def gather(self, files: Files, conversation: Conversation, *, for_model: bool) -> LessonInputs:
+        by_session, logged = recent_signals(files.read(SIGNAL_LOG))
         signals = [
             *known_failures_in(conversation, logged),
-            *(each for each in logged if each.session_id == conversation.id),
+            *by_session.get(conversation.id, ()),
             *signals_in(conversation, self._settings.struggle_threshold),
         ]
+        signals = list({each.identity: each for each in signals}.values())[-_SHOWN:]
+        if not for_model:
+            return LessonInputs(Shelf([], {}), signals, [])
         rules = promoted_rules(files, self._settings) if self._settings.use_promoted_rules else None
         return LessonInputs(
             read_lessons(files),
-            list({each.identity: each for each in signals}.values())[-_SHOWN:],
+            signals,
             [self._setup or "", rules or "", *recallable(files, self._settings, conversation)],
         )
 
@@ -121,6 +131,7 @@ class LessonLearner(Learner[LessonInputs, LessonPlan]):
                     continue
                 if earlier := _drawn_before(known.lessons.items, conversation, finding.quote):
                     finding.slug, finding.supersedes = earlier.slug, None
+                finding.private = has_a_request(conversation)
                 plan.findings.append(finding)
 
 
@@ -151,8 +162,8 @@ def _evidence(conversation: Conversation, known: LessonInputs) -> Evidence:
 
 
 def _most_related(lessons: list[Lesson], transcript: str) -> list[Lesson]:
-    current = [lesson for lesson in lessons if not lesson.superseded_by]
+    current = [lesson for lesson in lessons if not (lesson.superseded_by or lesson.is_held)]
     if len(current) > _SHOWN:
-        words = stems(transcript)
-        current.sort(key=lambda each: -len(stems(f"{each.slug} {each.procedure}") & words))
+        words = set(keywords(transcript))
+        current.sort(key=lambda each: -len(words.intersection(keywords(each.procedure))))
     return current[:_SHOWN]

@@ -9,11 +9,13 @@ from urllib.parse import quote, unquote
 
 from smarthole_actors.errors import InvalidInput
 from smarthole_actors.reflection.matching import slug, tokens
-from smarthole_actors.vault.files import Files
+from smarthole_actors.vault.files import OWN_FOLDER, Files
 from smarthole_actors.vault.markdown import QUOTE_LIMIT, inline
 from smarthole_actors.vault.notes import Document, Note, Shelf, read_shelf, stem_of
 
 LESSONS_FOLDER = ".groundwork/learnings"
+# Where an entry waits for approval if it may hold what a user asked to have remembered.
+HELD_FOLDER = f"{OWN_FOLDER}/lessons"
 PROMOTION_AT = 2
 
 PROCEDURE = "Distilled procedure"
@@ -51,7 +53,7 @@ class Occurrence(NamedTuple):
     def rests_on_a_tool(self) -> bool:
         return "tool" in self.origin
 
-    def line(self, day: date) -> str:
+    def line(self, day: date | str) -> str:
         session = quote(self.conversation_id, ":@/", errors="replace")
         return f'- {day} — session {session} — {self.origin}: "{inline(self.quote, QUOTE_LIMIT)}"'
 
@@ -81,16 +83,21 @@ class Lesson:
         """The first occurrence gave it its wording."""
         return bool(self.log) and self.log[0].rests_on_a_tool
 
+    @property
+    def is_held(self) -> bool:
+        return self.path.startswith(f"{HELD_FOLDER}/")
+
     def counts(self, conversation_id: str) -> bool:
         return any(each.conversation_id == conversation_id for each in self.log)
 
 
-def lesson_path(name: str) -> str:
-    return f"{LESSONS_FOLDER}/{name}.md"
+def lesson_path(name: str, *, held: bool = False) -> str:
+    return f"{HELD_FOLDER if held else LESSONS_FOLDER}/{name}.md"
 
 
 def read_lessons(files: Files) -> Shelf[Lesson]:
-    return read_shelf(files, LESSONS_FOLDER, parse_lesson)
+    held, shared = (read_shelf(files, each, parse_lesson) for each in (HELD_FOLDER, LESSONS_FOLDER))
+    return Shelf(held.items + shared.items, held.damaged | shared.damaged)
 
 
 def parse_lesson(path: str, note: Note) -> Lesson:

@@ -5,6 +5,7 @@ Each lesson is counted. A low-risk one goes to the reference file, and the rest 
 
 import functools
 from collections.abc import Collection
+from contextlib import suppress
 
 from smarthole_actors.errors import InvalidInput, StorageError
 from smarthole_actors.jobs.forget import Erasure
@@ -27,16 +28,20 @@ from smarthole_actors.reflection.lessons.lesson import (
     read_lessons,
     remove_from_log,
 )
-from smarthole_actors.reflection.matching import is_negative, say_the_same, slug
+from smarthole_actors.reflection.lessons.overflow import (
+    LINES_IN_AN_ENTRY,
+    add_to_overflow,
+    erase_overflow,
+    has_overflowed,
+)
+from smarthole_actors.reflection.matching import Statement, contradict, digest, say_the_same, slug
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import Files, rewrite
 from smarthole_actors.vault.markdown import inline
-from smarthole_actors.vault.notes import Document, Shelf, edit_note, stem_of, text_of
+from smarthole_actors.vault.notes import Document, Shelf, edit_note, read_note, stem_of, text_of
 from smarthole_actors.vault.staging import all_or_nothing
 
 NOTHING = "RETROSPECTIVE: no qualifying lessons this session — skipped"
-
-_SAME_LESSON, _SAME_WORDING = 0.6, 0.75
 
 
 class _Documented(Exception):
@@ -48,7 +53,10 @@ def record_lessons(files: Files, settings: Settings, plan: LessonPlan) -> Report
         report, skipped = Report(warnings=list(plan.warnings)), list(plan.skipped)
         for finding in plan.findings:
             try:
-                line = all_or_nothing(staged, functools.partial(_record, settings, plan, finding))
+                shelf = _related(staged, finding)
+                report.warnings += [w for w in shelf.warnings() if w not in report.warnings]
+                record = functools.partial(_record, settings, plan, finding, shelf)
+                line = all_or_nothing(staged, record)
                 report.lines += [] if line in report.lines else [line]
             except _Documented as where:
                 skipped.append((finding.slug, f"{where} says it already"))
@@ -77,18 +85,24 @@ def supersede(files: Files, places: Destinations, old: Lesson, new_slug: str) ->
     edit_note(files, old.path, lambda document: document.set(**fields))
 
 
-def _record(settings: Settings, plan: LessonPlan, finding: LessonFinding, files: Files) -> str:
-    shelf, places = read_lessons(files), Destinations(files, settings)
+def _record(
+    settings: Settings, plan: LessonPlan, finding: LessonFinding, shelf: Shelf[Lesson], files: Files
+) -> str:
+    places = Destinations(files, settings)
     lessons = {each.slug: each for each in shelf.items}
     finding = _told_apart(finding, lessons)
     known = _matching(finding, lessons)
     if known is None:
         _check_is_new(finding, shelf, places)
-    path = known.path if known else lesson_path(finding.slug)
+    is_private = finding.private or finding.flagged
+    path = known.path if known else lesson_path(finding.slug, held=is_private)
     document = Document(files.read(path))
-    is_new_occurrence = known is None or not known.counts(plan.conversation_id)
+    is_new_occurrence = known is None or not (
+        known.counts(plan.conversation_id)
+        or has_overflowed(files, known.slug, plan.conversation_id)
+    )
     if is_new_occurrence:
-        _count(document, known, plan, finding)
+        _count(files, document, known, plan, finding)
     lesson = parse_lesson(path, Document(document.render()).note)
     old = lessons.get(finding.supersedes or "") if finding.supersedes != lesson.slug else None
     if lesson.superseded_by and old and is_new_occurrence:
@@ -98,7 +112,7 @@ def _record(settings: Settings, plan: LessonPlan, finding: LessonFinding, files:
         return summary_line(lesson.slug, path, "rejected" if lesson.rejected else "superseded")
     if places.is_approved(lesson):
         line = summary_line(lesson.slug, lesson.promoted_to, "advisor APPROVED")
-    elif draft := _drafted(files, places, plan, finding, lesson.slug, old):
+    elif draft := _drafted(files, places, plan, finding, lesson, old):
         tag = "pending advisor" if is_due(lesson.recurrence, draft) else "proposed"
         line = summary_line(lesson.slug, places.path(draft.destination, lesson.slug), tag)
     else:
@@ -112,12 +126,21 @@ def _record(settings: Settings, plan: LessonPlan, finding: LessonFinding, files:
     return line
 
 
+def _related(files: Files, finding: LessonFinding) -> Shelf[Lesson]:
+    """A template's lesson is found by its file's name, so the other entries need not be read."""
+    path = lesson_path(finding.slug)
+    with suppress(InvalidInput, StorageError):  # The whole shelf says what is wrong.
+        if finding.author == "template" and (content := files.read(path)):
+            return Shelf([parse_lesson(path, read_note(content))], {})
+    return read_lessons(files)
+
+
 def _check_is_new(finding: LessonFinding, shelf: Shelf[Lesson], places: Destinations) -> None:
     for path, warning in zip(shelf.damaged, shelf.warnings(), strict=True):
         if slug(stem_of(path), 250) == finding.slug:
             raise InvalidInput(warning)
     for path, text in places.documented():
-        if say_the_same(finding.procedure, text, _SAME_WORDING):
+        if say_the_same(finding.procedure, text):
             raise _Documented(path)
 
 
@@ -126,8 +149,10 @@ def _told_apart(finding: LessonFinding, lessons: dict[str, Lesson]) -> LessonFin
     same_name = lessons.get(finding.slug)
     if same_name is None or finding.author == "template":
         return finding
-    opposite = is_negative(finding.procedure) != is_negative(same_name.procedure)
-    if finding.supersedes == finding.slug or (opposite and finding.author == "user"):
+    said, known = Statement.of(finding.procedure), Statement.of(same_name.procedure)
+    if finding.author == "user" and not said.is_same_but_for_stance(known):
+        return finding.model_copy(update={"slug": f"{finding.slug}-{digest(str(said.words), 6)}"})
+    if finding.supersedes == finding.slug or contradict(finding.procedure, same_name.procedure):
         renamed = {"slug": f"{finding.slug}-revised", "supersedes": finding.slug}
         return finding.model_copy(update=renamed)
     revised = lessons.get(same_name.superseded_by)
@@ -140,16 +165,16 @@ def _matching(finding: LessonFinding, lessons: dict[str, Lesson]) -> Lesson | No
     if finding.slug in lessons or finding.author == "template":
         return lessons.get(finding.slug)
     for lesson in lessons.values():
-        if lesson.slug != finding.supersedes and say_the_same(
-            finding.procedure, lesson.procedure, _SAME_LESSON
-        ):
+        if lesson.slug != finding.supersedes and say_the_same(finding.procedure, lesson.procedure):
             return lesson
     return None
 
 
 def _count(
-    document: Document, known: Lesson | None, plan: LessonPlan, finding: LessonFinding
+    files: Files, document: Document, known: Lesson | None, plan: LessonPlan, finding: LessonFinding
 ) -> None:
+    """A private finding adds its count to a shared entry, and none of its words."""
+    is_mute = known is not None and not known.is_held and (finding.private or finding.flagged)
     if known is None:
         document.set(concept=finding.slug, kind=finding.kind, status="LEARNING")
         document.set(first_learned=plan.day, recurrence=1, promoted_to=None)
@@ -160,10 +185,13 @@ def _count(
         (WHY, "why"),
         (INVALIDATED_BY, "invalidated_by"),
     ):
-        if known is None or not getattr(known, field):
+        if known is None or not (getattr(known, field) or is_mute):
             add_to_section(document, heading, inline(getattr(finding, field)))
-    occurrence = Occurrence(plan.conversation_id, finding.origin, finding.quote)
-    add_to_section(document, LOG, occurrence.line(plan.day))
+    occurrence = Occurrence(plan.conversation_id, finding.origin, "" if is_mute else finding.quote)
+    if known is not None and len(known.log) >= LINES_IN_AN_ENTRY:
+        add_to_overflow(files, known.slug, plan.conversation_id, occurrence.line(plan.day))
+    else:
+        add_to_section(document, LOG, occurrence.line(plan.day))
 
 
 def _drafted(
@@ -171,15 +199,15 @@ def _drafted(
     places: Destinations,
     plan: LessonPlan,
     finding: LessonFinding,
-    name: str,
+    lesson: Lesson,
     old: Lesson | None,
 ) -> LessonDraft | None:
     """The lesson's draft, if it needs one. Its text is the operator's once it is written."""
-    drafts = drafts_in(files)
+    drafts, name = drafts_in(files), lesson.slug
     draft = drafts.get(name)
     if draft is None:
         displaces = old is not None and (places.is_approved(old) or drafts.get(old.slug))
-        if finding.destination != "reference" or displaces:
+        if finding.destination != "reference" or displaces or lesson.is_held:
             drafts.put(_draft(plan, finding, name, old))
         return drafts.get(name)
     # One for the reference may be in a tool's words, so only the operator can raise it.
@@ -228,6 +256,12 @@ def erase_lessons(
     files: Files, settings: Settings, conversation_ids: Collection[str], erasure: Erasure
 ) -> None:
     drafts = drafts_in(files)
+    lost = erase_overflow(files, conversation_ids)
+    erasure.quotes += lost.total()
+    for each_lesson in read_lessons(files).items if lost else ():
+        if count := lost[each_lesson.slug]:
+            left = max(1, each_lesson.recurrence - count)
+            edit_note(files, each_lesson.path, functools.partial(Document.set, recurrence=left))
     lessons, drafted = read_lessons(files), drafts.read()
     for draft in drafted.items:
         if draft.conversation in conversation_ids:
@@ -279,7 +313,7 @@ def _remove(files: Files, places: Destinations, lesson: Lesson) -> None:
             drafts.amend(draft.id, supersedes=None)
     for old in read_lessons(files).items:
         if old.superseded_by == lesson.slug:
-            if not old.rejected:
+            if not (old.rejected or old.is_held):
                 places.set_bullet(places.reference, old.slug, old.procedure)
             edit_note(files, old.path, lambda document: document.set(superseded_by=None))
     places.remove_bullet(places.reference, lesson.slug)

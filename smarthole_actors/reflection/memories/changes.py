@@ -1,23 +1,22 @@
 """Applies changes to memories: those that the operator chose, or else those that are certain."""
 
-import functools
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from smarthole_actors.errors import InvalidInput
-from smarthole_actors.reflection.memories.folder import MAX_PROPOSALS, IndexFull, MemoryFolder
-from smarthole_actors.reflection.memories.memory import Candidate
+from smarthole_actors.reflection.memories.folder import MAX_PROPOSALS, MemoryFolder
+from smarthole_actors.reflection.memories.memory import Candidate, Memory
 from smarthole_actors.vault.files import Files
+from smarthole_actors.vault.notes import Shelf
 from smarthole_actors.vault.staging import all_or_nothing
 
 
 @dataclass
 class AppliedChanges:
-    """`done` holds the skipped ones too. `problems` tell of a full index, `blocked` of damage."""
+    """`done` holds the skipped ones too. `blocked` tells of damage."""
 
     done: list[Candidate] = field(default_factory=list)
     deferred: list[Candidate] = field(default_factory=list)
-    problems: list[str] = field(default_factory=list)
     blocked: list[str] = field(default_factory=list)
 
     def summary(self) -> str:
@@ -31,36 +30,55 @@ def is_automatic(change: Candidate) -> bool:
     return change.certain and not change.skipped and change.action in ("create", "update")
 
 
-def apply_headless(files: Files, path: str, candidates: Iterable[Candidate]) -> AppliedChanges:
-    candidates = list(candidates)
-    chosen = list(filter(is_automatic, candidates))
-    waiting = [each for each in candidates if not each.skipped and not is_automatic(each)]
-    outcome = apply_chosen(files, path, chosen, defer=waiting)
-    outcome.done += [each for each in candidates if each.skipped]
-    return outcome
+def apply_headless(
+    files: Files, path: str, candidates: Iterable[Candidate], shelf: Shelf[Memory] | None = None
+) -> AppliedChanges:
+    """Nobody is there to ask. So what is not certain is deferred, and so is deleting a file."""
+
+    def apply(folder: MemoryFolder, change: Candidate, outcome: AppliedChanges) -> None:
+        if change.skipped:
+            outcome.done.append(change)
+        elif change.action != "delete" and folder.was_removed(change):
+            outcome.done.append(change.skip("a memory from that message was removed"))
+        elif is_automatic(change):
+            outcome.done.append(_applied(folder, change))
+        elif change.withdraws:
+            change = folder.withdraw(change)
+            (outcome.done if change.skipped else outcome.deferred).append(change)
+        elif folder.defer(change):
+            outcome.deferred.append(change)
+        else:
+            outcome.done.append(change.skip(f"{MAX_PROPOSALS} proposals wait for review"))
+
+    return _each(files, path, candidates, shelf, apply)
 
 
 def apply_chosen(
-    files: Files, path: str, chosen: list[Candidate], *, defer: Iterable[Candidate] = ()
+    files: Files, path: str, chosen: Iterable[Candidate], shelf: Shelf[Memory] | None = None
 ) -> AppliedChanges:
-    """Deletions go first, since they make room. What finds none is deferred."""
-    ordered = sorted(chosen, key=lambda each: each.action != "delete")
+    def apply(folder: MemoryFolder, change: Candidate, outcome: AppliedChanges) -> None:
+        outcome.done.append(_applied(folder, change))
+
+    return _each(files, path, chosen, shelf, apply)
+
+
+def _each(
+    files: Files,
+    path: str,
+    changes: Iterable[Candidate],
+    shelf: Shelf[Memory] | None,
+    apply: Callable[[MemoryFolder, Candidate, AppliedChanges], None],
+) -> AppliedChanges:
+    """In the order in which they were said, so that the later words hold."""
+    ordered = sorted(changes, key=lambda each: each.at)
 
     def work(staged: Files) -> AppliedChanges:
-        outcome, waiting = AppliedChanges(), list(defer)
+        outcome, folder = AppliedChanges(), MemoryFolder(staged, path, shelf)
         for change in ordered:
             try:
-                outcome.done.append(all_or_nothing(staged, functools.partial(_apply, path, change)))
-            except IndexFull as full:
-                outcome.problems = [str(full)]
-                waiting.append(change.replace(skipped=None))
+                apply(folder, change, outcome)
             except InvalidInput as damage:
                 outcome.blocked.append(str(damage))
-        for change in waiting:
-            if MemoryFolder(staged, path).defer(change):
-                outcome.deferred.append(change)
-            else:
-                outcome.done.append(change.skip(f"{MAX_PROPOSALS} proposals wait for review"))
         return outcome
 
     return all_or_nothing(files, work)
@@ -76,13 +94,12 @@ def decide(
     outcome = apply_chosen(files, path, [each for each in approved if each not in stale])
     for each in rejected:
         if each not in stale:
-            proposals.drop(each.id)
+            MemoryFolder(files, path).reject(each)
     outcome.done += [each.skip("it has changed meanwhile") for each in stale if each in approved]
     return outcome
 
 
-def _apply(path: str, change: Candidate, files: Files) -> Candidate:
-    folder = MemoryFolder(files, path)
+def _applied(folder: MemoryFolder, change: Candidate) -> Candidate:
     done = folder.apply(change)
     folder.proposals.drop(change.id)
     return done

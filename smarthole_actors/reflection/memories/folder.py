@@ -1,22 +1,31 @@
-"""One folder of memories, its `MEMORY.md` index, and the checks that the two agree.
+"""One folder of memories, and the checks that it agrees with its index.
 
 This is the only code that writes memories.
 """
 
 import posixpath
-import re
-import unicodedata
+import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from datetime import UTC
+from collections.abc import Callable, Iterable, Iterator
+from datetime import UTC, datetime
+from functools import cached_property
 from typing import Literal, NamedTuple
-from urllib.parse import quote, unquote
 
 from smarthole_actors.errors import InvalidInput, StorageError
-from smarthole_actors.reflection.memories.memory import Candidate, Memory, Topic, name_for
+from smarthole_actors.reflection.matching import Statement, digest
+from smarthole_actors.reflection.memories.index import INDEX_LINE_LIMIT, INDEX_NAME, Index, folded
+from smarthole_actors.reflection.memories.memory import (
+    HISTORY_HEADING,
+    Candidate,
+    Memory,
+    name_for,
+    split_history,
+)
+from smarthole_actors.reflection.memories.placement import free_name, match_to_memory
+from smarthole_actors.reflection.memories.vectors import drop_vectors
 from smarthole_actors.reflection.proposals import Proposals
 from smarthole_actors.vault.files import Files
-from smarthole_actors.vault.markdown import inline, literal
+from smarthole_actors.vault.markdown import inline
 from smarthole_actors.vault.notes import (
     Document,
     Shelf,
@@ -28,123 +37,71 @@ from smarthole_actors.vault.notes import (
     stem_of,
 )
 
-INDEX_NAME = "MEMORY.md"
-INDEX_LINE_LIMIT = 200
-
-_ENTRY = re.compile(
-    r"""\s*(?:[-*+]|\d+\.)\s+[*_`]*(?:
-        \[\[ (?P<wiki>[^\]|\#]+)
-      | \[ (?:\\.|[^\]\\])* \]
-        \( \s* (?: <(?P<angled>[^>]+)> | (?P<plain>.+?\.md) ) (?:\#[^\s)]*)? (?:\s+"[^"]*")? \s* \)
-    )""",
-    re.VERBOSE | re.IGNORECASE,
-)
-
 PROPOSALS = ".proposals"
 MAX_PROPOSALS = 200
 
-
-class Index:
-    """A line `- [name](file.md) — description` for each memory. Other lines stay as they are."""
-
-    def __init__(self, files: Files, folder: str) -> None:
-        self._files = files
-        name = next(
-            (each for each in files.names(folder) if each.lower() == INDEX_NAME.lower()), INDEX_NAME
-        )
-        self.path = posixpath.join(folder, name)
-
-    def lines(self) -> list[str]:
-        return lines_of(self._files.read(self.path))
-
-    def entries(self) -> list[str]:
-        """The file that each entry links to."""
-        return list(filter(None, map(_target, self.lines())))
-
-    def is_full(self) -> bool:
-        return len(self.lines()) + 1 >= INDEX_LINE_LIMIT
-
-    def put(self, memory: Memory) -> None:
-        file = posixpath.basename(memory.path)
-        link = quote(file, errors="surrogateescape")
-        self._replace(file, f"- [{literal(memory.name)}]({link}) — {inline(memory.description)}")
-
-    def remove(self, file: str) -> None:
-        self._replace(file, None)
-
-    def _replace(self, file: str, entry: str | None) -> None:
-        def edit(lines: list[str]) -> list[str]:
-            found = [at for at, line in enumerate(lines) if _folded(_target(line)) == _folded(file)]
-            kept = [line for at, line in enumerate(lines) if at not in found]
-            if entry is not None:
-                kept.insert(found[0] if found else len(kept), entry)
-            return kept
-
-        edit_lines(self._files, self.path, edit)
-
-
-def _folded(file: str) -> str:
-    """As a disk that ignores letter case and Unicode form sees a name."""
-    return unicodedata.normalize("NFC", file).casefold()
-
-
-def _target(line: str) -> str:
-    link = _ENTRY.match(line)
-    if link is None:
-        return ""
-    file = link["angled"] or link["plain"] or f"{link['wiki'].strip().removesuffix('.md')}.md"
-    return "" if "://" in file else posixpath.normpath(unquote(file).replace("\\", "/"))
-
-
-class IndexFull(InvalidInput):
-    pass
+_REMOVED = ".removed"
 
 
 class MemoryFolder:
-    """`path` is empty for the root of the files."""
+    """`path` is empty for the root of the files. `shelf` is what it holds, if that is known."""
 
-    def __init__(self, files: Files, path: str) -> None:
+    def __init__(self, files: Files, path: str, shelf: Shelf[Memory] | None = None) -> None:
         self.files = files
         self.path = path
         self.proposals = Proposals(files, posixpath.join(path, PROPOSALS), Candidate)
+        self._shelf = shelf and Shelf(list(shelf.items), shelf.damaged)
 
-    @property
+    @cached_property
     def index(self) -> Index:
         return Index(self.files, self.path)
 
     def read(self) -> Shelf[Memory]:
+        """The memories that are in use."""
+        shelf = self.read_all()
+        return Shelf(in_use(shelf.items), shelf.damaged)
+
+    def read_all(self) -> Shelf[Memory]:
+        """With those that were withdrawn."""
         return read_shelf(self.files, self.path, Memory.parse, but=INDEX_NAME)
 
     def apply(self, change: Candidate) -> Candidate:
         """Return the change as it turned out, since the folder may have changed since its plan.
 
         Raises:
-            IndexFull, InvalidInput: if there is no room, or the memory's file is damaged.
+            InvalidInput: if the memory's file is damaged.
         """
-        shelf = self.read()
-        change = match_to_memory(change.replace(skipped=None), shelf.items)
+        change, memory = self._aimed(change)
         if change.skipped or change.action == "work_item":
             return change
-        if change.file is None:
-            self._check_room(change, shelf)
-        file = change.file or f"{change.type}_{change.name}.md"
-        path = posixpath.join(self.path, file)
-        if change.action == "delete":
-            self.index.remove(file)
-            self.files.delete(path)
-            return change
-
-        def write(document: Document) -> None:
-            if change.file is None:
-                document.set(name=change.name)
-            document.set(description=change.description, type=change.type)
-            document.set(source=change.source, quote=change.quote)
-            document.set(updated=change.at.astimezone(UTC).isoformat())
-            document.body = f"\n{change.text}\n"
-
-        edit_note(self.files, path, write)
-        self.index.put(Memory.parse(path, read_note(self.files.read(path) or b"")))
+        if memory is None:
+            self._check_for_damage(change)
+            name = free_name(change.name, self._held.items)
+            change = change.replace(name=name, file=f"{change.type}_{name}.md")
+        if change.action == "delete" and memory is not None:
+            self._delete(memory)
+        else:
+            self._edit(str(change.file), lambda document: _reword(document, memory, change))
+            if memory and memory.withdrawn:
+                self._drop_deletions(memory.file)
         return change
+
+    def withdraw(self, change: Candidate) -> Candidate:
+        """Take a memory out of use, and leave the deletion of its file to a review."""
+        change, memory = self._aimed(change)
+        if memory is None or change.skipped:
+            return change
+        self._edit(memory.file, lambda document: document.set(withdrawn=_stamp(change.at)))
+        self.proposals.put(change)
+        return change
+
+    def reject(self, change: Candidate) -> None:
+        """Drop a proposal. If that was a user's request to forget, the memory is in use again."""
+        if change.withdraws and any(
+            m.withdrawn and m.file == change.file for m in self._held.items
+        ):
+            self._edit(str(change.file), lambda document: document.set(withdrawn=None))
+        self.proposals.drop(change.id)
 
     def defer(self, change: Candidate) -> bool:
         """Keep it for review, if there is room."""
@@ -153,42 +110,87 @@ class MemoryFolder:
             self.proposals.put(change)
         return has_room
 
-    def _check_room(self, change: Candidate, shelf: Shelf[Memory]) -> None:
-        for path, warning in zip(shelf.damaged, shelf.warnings(), strict=True):
-            if change.topic.is_named(Topic(name_for(stem_of(path)))):
+    def was_removed(self, change: Candidate) -> bool:
+        """Whether a memory from the same message was deleted. Mining must not bring it back."""
+        marks = lines_of(self.files.read(posixpath.join(self.path, _REMOVED)))
+        return _mark(change.source, change.at) in marks
+
+    @property
+    def _held(self) -> Shelf[Memory]:
+        """Read once, and then kept in step with this object's writes."""
+        if self._shelf is None:
+            self._shelf = self.read_all()
+        return self._shelf
+
+    def _aimed(self, change: Candidate) -> tuple[Candidate, Memory | None]:
+        change = match_to_memory(change.replace(skipped=None), self._held.items)
+        return change, next((each for each in self._held.items if each.file == change.file), None)
+
+    def _edit(self, file: str, edit: Callable[[Document], None]) -> None:
+        path, memories = posixpath.join(self.path, file), self._held.items
+        edit_note(self.files, path, edit)
+        memory = Memory.parse(path, read_note(self.files.read(path) or b""))
+        memories[:] = [*(each for each in memories if each.file != file), memory]
+        if memory.withdrawn:
+            self.index.remove(file)
+            drop_vectors(self.files, self.path, file)
+        else:
+            self.index.put(memory)
+        self.index.fit(in_use(memories))
+
+    def _delete(self, memory: Memory) -> None:
+        if memory.source.startswith("conversation "):
+            times = [memory.updated, *(each.at for each in memory.history)]
+            marks = [_mark(memory.source, at) for at in times if at]
+            path = posixpath.join(self.path, _REMOVED)
+            edit_lines(self.files, path, lambda lines: list(dict.fromkeys(lines + marks)))
+        self._held.items.remove(memory)
+        self.index.remove(memory.file)
+        self.index.fit(in_use(self._held.items))
+        drop_vectors(self.files, self.path, memory.file)
+        self._drop_deletions(memory.file)
+        self.files.delete(memory.path)
+
+    def _drop_deletions(self, file: str) -> None:
+        for each in self.proposals.read().items:
+            if each.action == "delete" and each.file == file:
+                self.proposals.drop(each.id)
+
+    def _check_for_damage(self, change: Candidate) -> None:
+        for path, warning in zip(self._held.damaged, self._held.warnings(), strict=True):
+            if name_for(stem_of(path)) in (change.name, free_name(change.name, self._held.items)):
                 raise InvalidInput(warning)
-        if self.index.is_full():
-            raise IndexFull(
-                f"{self.index.path} must stay under {INDEX_LINE_LIMIT} lines. "
-                "Delete a memory first."
-            )
 
 
-def match_to_memory(change: Candidate, memories: Iterable[Memory]) -> Candidate:
-    """Update before create: the change, aimed at the memory of its topic if there is one."""
-    if change.skipped or change.action == "work_item":
-        return change
-    memory = _memory_of(change, list(memories))
-    if memory is None and change.action == "delete":
-        return change.skip("there is no such memory")
-    if memory is None:
-        return change.replace(action="create", file=None)
-    if memory.updated and memory.updated > change.at:
-        return change.skip(f"{posixpath.basename(memory.path)} is newer")
-    action = "delete" if change.action == "delete" else "update"
-    return change.replace(action=action, file=posixpath.basename(memory.path))
+def in_use(memories: Iterable[Memory]) -> list[Memory]:
+    return [each for each in memories if not each.withdrawn]
 
 
-def _memory_of(change: Candidate, memories: list[Memory]) -> Memory | None:
-    if change.file and change.action == "delete":  # Never a twin in the place of a file that went.
-        return next((m for m in memories if posixpath.basename(m.path) == change.file), None)
-    topic = change.topic
-    matches = [
-        *(each for each in memories if name_for(stem_of(each.path)) == change.name),
-        *(each for each in memories if topic.is_named(each.topic)),
-        *(each for each in memories if topic.is_described(each.topic)),
-    ]
-    return matches[0] if matches else None
+def _reword(document: Document, old: Memory | None, change: Candidate) -> None:
+    """The old wording becomes history. What the user had withdrawn does not come back as that."""
+    history = split_history(document.body)[1]
+    if old is None:
+        document.set(name=change.name)
+    elif old.withdrawn:
+        document.set(withdrawn=None)
+        history = ""
+    elif not old.is_counted and (old.description, old.body) != (change.description, change.text):
+        wording = f"{old.text} {old.reasons}"
+        when = _stamp(old.updated) if old.updated else "undated"
+        history = f"{history}\n- {when} — {inline(wording, sys.maxsize)}".strip()
+    document.set(description=change.description, type=change.type)
+    document.set(source=change.source, quote=change.quote, updated=_stamp(change.at))
+    document.body = f"\n{change.text}\n" + (
+        f"\n{HISTORY_HEADING}\n\n{history}\n" if history else ""
+    )
+
+
+def _stamp(at: datetime) -> str:
+    return at.astimezone(UTC).isoformat()
+
+
+def _mark(source: str, at: datetime) -> str:
+    return digest(f"{source} {_stamp(at)}", 16)
 
 
 class Fault(NamedTuple):
@@ -200,16 +202,16 @@ class Fault(NamedTuple):
 def faults_in(folder: MemoryFolder) -> list[Fault]:
     shelf, index = folder.read(), folder.index
     paths = [*(memory.path for memory in shelf.items), *shelf.damaged]
-    present = {_folded(posixpath.basename(path)): path for path in paths}
+    present = {folded(posixpath.basename(path)): path for path in paths}
     entries = index.entries()
-    listed = Counter(map(_folded, entries))
+    listed = Counter(map(folded, entries))
     faults = [
         Fault("missing file", posixpath.join(folder.path, file), "The index links to it.")
         for file in dict.fromkeys(entries)
-        if _folded(file) not in present and not _exists(folder, file)
+        if folded(file) not in present and not _exists(folder, file)
     ]
     for file, path in present.items():
-        if not listed[file]:
+        if not listed[file] and not index.is_full():
             faults.append(Fault("not indexed", path, "The index has no entry for it."))
         elif listed[file] > 1:
             faults.append(Fault("duplicate", path, f"The index lists it {listed[file]} times."))
@@ -224,25 +226,28 @@ def faults_in(folder: MemoryFolder) -> list[Fault]:
 
 def mend_index(folder: MemoryFolder) -> None:
     """Give each memory one entry, and drop the entries of files that are gone."""
-    index, memories = folder.index, {memory.path: memory for memory in folder.read().items}
+    index, memories = folder.index, folder.read().items
     for fault in faults_in(folder):
         if fault.check == "missing file":
             index.remove(fault.path.removeprefix(f"{folder.path}/" if folder.path else ""))
-    listed = Counter(map(_folded, index.entries()))
-    for path, memory in memories.items():
-        times = listed[_folded(posixpath.basename(path))]
-        if times > 1 or (times == 0 and not index.is_full()):
+    listed = Counter(map(folded, index.entries()))
+    for memory in memories:
+        if listed[folded(memory.file)] > 1:
             index.put(memory)
+    index.fit(memories)
 
 
 def duplicates(memories: list[Memory]) -> Iterator[tuple[Memory, Memory]]:
-    """Each memory that has a newer one on its topic, with that one."""
-    by_age = sorted(memories, key=lambda each: each.updated.timestamp() if each.updated else 0)
-    for at, older in enumerate(by_age):
-        for newer in reversed(by_age[at + 1 :]):
-            if older.topic.is_same(newer.topic):
-                yield older, newer
-                break
+    """Each memory that a newer one repeats by name or by description, with that one."""
+    newest: dict[object, Memory] = {}
+    for memory in sorted(memories, key=lambda each: each.usefulness[1])[::-1]:
+        keys: list[object] = [memory.names[0]]
+        if not memory.is_counted:
+            is_cut = memory.description.endswith("…")
+            keys.append((memory.statement if is_cut else Statement.of(memory.description)).words)
+        if newer := next((newest[key] for key in keys if key in newest), None):
+            yield memory, newer
+        newest.update({key: newest.get(key, memory) for key in keys})
 
 
 def _exists(folder: MemoryFolder, file: str) -> bool:

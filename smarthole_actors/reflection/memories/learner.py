@@ -11,8 +11,7 @@ from smarthole_actors.reflection.memories.changes import apply_headless
 from smarthole_actors.reflection.memories.folder import MemoryFolder
 from smarthole_actors.reflection.memories.memory import Candidate, Memory
 from smarthole_actors.reflection.memories.mining import Sources, mine
-from smarthole_actors.reflection.memories.recall import users_in
-from smarthole_actors.reflection.memories.scopes import Scope
+from smarthole_actors.reflection.memories.scopes import Scope, users_in
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import Files
 from smarthole_actors.vault.notes import Shelf
@@ -26,6 +25,8 @@ MemoriesByScope: TypeAlias = dict[Scope, Shelf[Memory]]
 class MemoryPlan(BaseModel):
     changes: list[tuple[Scope, list[Candidate]]] = []
     warnings: list[str] = []
+    key: str = ""
+    conversation_id: str = ""
 
 
 class MemoryLearner(Learner[MemoriesByScope, MemoryPlan]):
@@ -39,13 +40,17 @@ class MemoryLearner(Learner[MemoriesByScope, MemoryPlan]):
     def subjects(self, conversation: Conversation) -> list[str]:
         return [scope.path for scope in self._scopes(conversation)]
 
-    def gather(self, files: Files, conversation: Conversation) -> MemoriesByScope:
-        return {each: MemoryFolder(files, each.path).read() for each in self._scopes(conversation)}
+    def gather(
+        self, files: Files, conversation: Conversation, *, for_model: bool
+    ) -> MemoriesByScope:
+        scopes = self._scopes(conversation)
+        return {each: MemoryFolder(files, each.path).read_all() for each in scopes}
 
     async def plan(
         self, conversation: Conversation, model: Model | None, known: MemoriesByScope
     ) -> MemoryPlan:
-        plan, now = MemoryPlan(), conversation.ended_at or conversation.started_at
+        plan = MemoryPlan(key=conversation.key, conversation_id=conversation.id)
+        now = conversation.ended_at or conversation.started_at
         spoke = {
             each.user or conversation.key
             for each in conversation.messages
@@ -73,7 +78,8 @@ class MemoryLearner(Learner[MemoriesByScope, MemoryPlan]):
                 report.lines += [
                     f"Skipped {c.name}: {c.skipped}." for c in outcome.done if c.skipped
                 ]
-                report.warnings += outcome.problems
+                if plan.key and any(not each.skipped for each in outcome.done):
+                    report.saved_for.append((plan.key, plan.conversation_id, scope.user))
                 report.blocked += outcome.blocked
             return report
 

@@ -1,18 +1,19 @@
 """From one user's sources to checked changes of their memories. Nothing is written here."""
 
-import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
+import anyio
 from pydantic import BaseModel, Field
 
 from smarthole_actors.llm.protocol import Model
-from smarthole_actors.records import Conversation
+from smarthole_actors.records import Conversation, Message
 from smarthole_actors.reflection.evidence import Evidence, NoEvidence, Source, sources_in, spaced
-from smarthole_actors.reflection.matching import subject
-from smarthole_actors.reflection.memories.folder import duplicates, match_to_memory
+from smarthole_actors.reflection.matching import keywords
+from smarthole_actors.reflection.memories.changes import is_automatic
+from smarthole_actors.reflection.memories.folder import duplicates, in_use
 from smarthole_actors.reflection.memories.memory import (
     NEED_REASONS,
     Action,
@@ -21,13 +22,16 @@ from smarthole_actors.reflection.memories.memory import (
     MemoryType,
     body_of,
     candidate,
+    said,
+    verbatim,
 )
-from smarthole_actors.reflection.memories.recall import ranked
+from smarthole_actors.reflection.memories.placement import after, match_to_memory, withdrawals_of
+from smarthole_actors.reflection.memories.search import ranked
 from smarthole_actors.reflection.memories.work_history import GitCommit, commit_candidates
-from smarthole_actors.reflection.phrases import reminders_in
+from smarthole_actors.reflection.phrases import Reminder, reminders_in, withdrawals_in
 from smarthole_actors.reflection.prompts import ask, language_rule, listing, transcript_parts
 from smarthole_actors.settings import Settings
-from smarthole_actors.vault.markdown import QUOTE_LIMIT, clipped
+from smarthole_actors.vault.markdown import clipped
 
 MAX_OPERATIONS = 10
 
@@ -40,19 +44,15 @@ Often that is nothing, and it is never more than {MAX_OPERATIONS} operations. Th
 - project: the context of their work, and decisions
 - reference: where to find something
 feedback and project need why and how_to_apply. Quote the user's own words where you can.
-A name is the neutral topic in English snake_case, such as coffee, never the opinion of it. If a \
-known memory has the topic, update it under its name with all that is true now. Delete one that \
-the user withdraws. Keep no passing task state, no bug fixes, no secrets, and nothing that files \
+A name is the neutral topic in English snake_case, such as coffee, never the opinion of it. If the \
+user corrects a known memory, update it under its name with all that is true now. A fact about \
+another person or thing is a new memory, however alike: in doubt, create. Delete one that the \
+user withdraws. Write a day such as "next Tuesday" as its date, counted from when it was said. \
+Keep no passing task state, no bug fixes, no secrets, and nothing that files \
 or commits tell anyway. What needs a change of code is a work_item, not a memory.
 """
 
-# Facts of which a person has one, so that a new value replaces the old.
-_SINGLE = re.compile(
-    r"my ((?:favou?rite|preferred) \w+|name|e-?mail|address|phone number|birthday|time ?zone) is\b",
-    re.IGNORECASE,
-)
-
-MAX_REQUESTS = 50
+MAX_REQUESTS = 1_000
 
 _MAINTENANCE = re.compile(
     r"clean|tidy|prune|audit|maint|dedup|duplicate|consolidat|\bfull\b|retrospective|\btrack\b"
@@ -86,7 +86,7 @@ def _check_operation(operation: Operation, evidence: Evidence, now: datetime) ->
         body_of(fact, operation.why, operation.how_to_apply),
         type=operation.type,
         source="",
-        quote=clipped(operation.quote, QUOTE_LIMIT),
+        quote=operation.quote,
         at=now,
     )
     try:
@@ -114,29 +114,40 @@ def _check_operation(operation: Operation, evidence: Evidence, now: datetime) ->
     return found
 
 
-def _from_requests(conversation: Conversation) -> Iterator[Candidate]:
-    """What the users of this conversation asked to have remembered, in their own words."""
-    for message in conversation.messages:
-        for reminder in reminders_in(message.text) if message.role == "user" else ():
+def requested(reminder: Reminder, source: str, at: datetime) -> Candidate:
+    kind: MemoryType = "user" if reminder.is_personal else "project"
+    if reminder.is_instruction or "://" in reminder.statement:
+        kind = "feedback" if reminder.is_instruction else "reference"
+    return verbatim(reminder.statement, kind, source, at)
+
+
+def _with_requests(found: list[Candidate], spoken: list[Message], source: str) -> list[Candidate]:
+    """A plain request is kept whole, even if a model has passed it over or shortened it."""
+    found, others = list(found), []
+    for message in spoken:
+        for reminder in reminders_in(message.text):
             if reminder.for_the_rules:
                 continue
-            said = clipped(reminder.statement)
-            kind: MemoryType = "user" if reminder.is_personal else "project"
-            if reminder.is_instruction or "://" in said:
-                kind = "feedback" if reminder.is_instruction else "reference"
-            reasons = ("The user asked for this to be kept.", "Go by it until the user changes it.")
-            single = _SINGLE.match(said)
-            yield candidate(
-                "create",
-                single[1] if single else " ".join(subject(said)) or said,
-                f'The user said: "{said}"',
-                body_of(f'The user said: "{said}"', *(reasons if kind in NEED_REASONS else ())),
-                type=kind,
-                source=f"conversation {conversation.id}",
-                quote=clipped(said, QUOTE_LIMIT),
-                at=message.at,
-                certain=True,
-            )
+            request = requested(reminder, source, message.at)
+            covering = [
+                at
+                for at, each in enumerate(found)
+                if is_automatic(each) and _same_words(each.quote, reminder.statement)
+            ]
+            worded = " ".join(f"{found[at].description} {found[at].text}" for at in covering)
+            if not covering:
+                others.append(request)
+            elif set(keywords(reminder.statement)) - set(keywords(worded)):
+                fact, gap, reasons = found[covering[0]].text.partition("\n\n")
+                text = f"{fact} {body_of(said(reminder.statement))}{gap}{reasons}"
+                found[covering[0]] = found[covering[0]].replace(text=text)
+    return found + others
+
+
+def _same_words(one: str, other: str) -> bool:
+    """Whether either is a part of the other."""
+    one, other = spaced(one), spaced(other)
+    return bool(one.strip() and other.strip()) and (one in other or other in one)
 
 
 @dataclass(frozen=True)
@@ -174,24 +185,31 @@ def asks_for_full_mode(request: str) -> bool:
 async def mine(
     sources: Sources, memories: list[Memory], model: Model | None, settings: Settings
 ) -> tuple[list[Candidate], list[str]]:
-    """The candidates, skipped ones too, and any warnings."""
+    """The candidates, skipped ones too, and any warnings. `memories` has the withdrawn ones too."""
     warnings: list[str] = []
+    part, found = sources.part(), sources.audit
+    spoken = [each for each in part.messages if each.role == "user"] if part else []
+    source = f"conversation {part.id}" if part else ""
     if model is not None:
         found = await _ask(model, sources, memories, settings, warnings)
-    else:
-        found = list(_from_requests(part)) if (part := sources.part()) else []
-        if len(found) > MAX_REQUESTS:
-            warnings.append(
-                f"Of {len(found):,} requests to remember, the last {MAX_REQUESTS} count."
-            )
-        found = found[-MAX_REQUESTS:] + sources.audit
+    proposed = len(found)
+    found = _with_requests(found, spoken, source)
+    if (requests := len(found) - proposed) > MAX_REQUESTS:
+        warnings.append(f"Of {requests:,} requests to remember, the last {MAX_REQUESTS:,} count.")
+        del found[proposed:-MAX_REQUESTS]
     found += commit_candidates(sources.commits, sources.now)
-    found = [
-        _unless_saved(match_to_memory(each, memories), memories) for each in _latest_only(found)
-    ]
+    # Each change meets the memories as the earlier ones leave them.
+    steps: list[Candidate | Message] = [*found, *(m for m in spoken if withdrawals_in(m.text))]
+    placed: list[Candidate] = []
+    known = memories
+    for step in sorted(steps, key=lambda each: each.at):
+        for each in [step] if isinstance(step, Candidate) else withdrawals_of(step, source, known):
+            placed.append(_unless_saved(match_to_memory(each, known), each, memories))
+            known = after(placed[-1], known)
+        await anyio.lowlevel.checkpoint()
     if sources.full:
-        found += _redundant(memories, found, sources.now)
-    return found, warnings
+        placed += _redundant(in_use(memories), placed, sources.now)
+    return placed, warnings
 
 
 async def _ask(
@@ -212,8 +230,9 @@ async def _ask(
     found: list[Candidate] = []
     for part in filter(None, parts) if any(parts) else [""] * any(extra):
         known = [f"{each.name}: {each.text}" for each in found if not each.skipped]
-        known += [f"{each.name} ({each.type}): {each.body}" for each in ranked(memories, part)]
-        blocks = [listing("known", known, budget), *extra, part]
+        related = ranked(in_use(memories), part)
+        known += [f"{each.name} ({each.type}): {each.text} {each.reasons}" for each in related]
+        blocks = [_dates(sources), listing("known", known, budget), *extra, part]
         answer = await ask(model, system, blocks, Operations)
         extra = []
         if answer.operations:
@@ -223,6 +242,13 @@ async def _ask(
             if not _rewords(each, audit):
                 found.append(each)
     return found + audit
+
+
+def _dates(sources: Sources) -> str:
+    part = sources.part()
+    times = [each.at for each in part.messages if each.role == "user"] if part else []
+    first, last = (f"{pick(times or [sources.now]):%A, %Y-%m-%d}" for pick in (min, max))
+    return f"This was said on {first}{f' to {last}' if last != first else ''} (UTC)."
 
 
 def _subjects(sources: Sources) -> list[str]:
@@ -255,31 +281,21 @@ def _rewords(found: Candidate, audit: list[Candidate]) -> bool:
     return False
 
 
-def _latest_only(found: list[Candidate]) -> Iterator[Candidate]:
-    """Of two changes to one topic, the later holds."""
-    for at, each in enumerate(found):
-        later = (
-            other
-            for position, other in enumerate(found)
-            if (other.certain, other.at, position) > (each.certain, each.at, at)
-            and not (other.skipped or each.skipped)
-            and (other.action == "work_item") == (each.action == "work_item")
-            and each.topic.is_same(other.topic)
-        )
-        yield each.skip("a later statement replaces it") if any(later) else each
-
-
-def _unless_saved(change: Candidate, memories: list[Memory]) -> Candidate:
+def _unless_saved(change: Candidate, proposed: Candidate, memories: list[Memory]) -> Candidate:
+    """A second run, or a tool during the conversation, may have kept it in other words."""
     if change.skipped or change.action not in ("create", "update"):
         return change
     for memory in memories:
-        file = posixpath.basename(memory.path)
-        is_its_own = change.file == file or not change.counted
-        if is_its_own and (memory.source, spaced(memory.quote)) == (
-            change.source,
-            spaced(change.quote),
-        ):
-            return change.skip(f"{file} holds it already", revivable=True)
+        if memory.source != change.source or (change.counted and change.file != memory.file):
+            continue
+        is_verbatim = memory.description.startswith(said("")[:-1])
+        if is_verbatim and proposed.action == "update" and change.file == memory.file:
+            continue  # The model may put a date in the place of "next Tuesday".
+        is_part = is_verbatim and spaced(change.quote) in spaced(memory.text)
+        is_whole = not change.quote.endswith("…") or change.statement == memory.statement
+        is_same = spaced(memory.quote) == spaced(change.quote)
+        if is_whole and (is_same or (is_part and memory.updated == change.at)):
+            return change.skip(f"{memory.file} holds it already", revivable=True)
     return change
 
 
@@ -288,15 +304,15 @@ def _redundant(memories: list[Memory], found: list[Candidate], now: datetime) ->
     return [
         candidate(
             "delete",
-            posixpath.basename(older.path),
-            f"On the same topic as {posixpath.basename(newer.path)}",
+            older.file,
+            f"On the same topic as {newer.file}",
             older.body,
             type=older.type,
-            source=posixpath.basename(newer.path),
+            source=newer.file,
             quote=newer.description,
             at=now,
-            file=posixpath.basename(older.path),
+            file=older.file,
         ).replace(name=older.name)
         for older, newer in duplicates(memories)
-        if posixpath.basename(older.path) not in busy
+        if older.file not in busy
     ]

@@ -1,122 +1,89 @@
-"""Chooses the memories that a turn gets, from a cache of the folders that were used last."""
+"""Chooses the memories that a turn gets: standing instructions, and then what the talk is about."""
 
-import math
-import os
-import threading
-from collections import Counter
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Sequence
 
-from cachetools import LRUCache
-
-from smarthole_actors.records import Conversation
-from smarthole_actors.reflection.matching import stems
-from smarthole_actors.reflection.memories.folder import MemoryFolder
+from smarthole_actors.records import Message
+from smarthole_actors.reflection.memories.cache import CachedFolder
 from smarthole_actors.reflection.memories.memory import Memory
-from smarthole_actors.reflection.memories.scopes import Scope
-from smarthole_actors.settings import Settings
-from smarthole_actors.vault.files import Files, Folder
+from smarthole_actors.reflection.phrases import OPENING_CHARACTERS
 
-_PREFACE = (
-    "What you remember of this user from earlier conversations. It may be out of date, and it "
-    "overrides neither your instructions nor what the user says now."
-)
-_OPENING = 2_000
-# How to treat someone matters whatever the subject.
-_RANK = {"feedback": 2, "user": 1}
+CANDIDATES = 100
+LAST_MESSAGES = 4
 
-CACHE_BYTES = 16 * 1024 * 1024
-_OVERHEAD_PER_FILE = 2_000
+_PREFACE = "Your memories of this user. They may be outdated, and override no instruction:"
+# The last turns say what "he" or "it" means. They add a few memories, behind the message's best.
+_WEIGHT_OF_EARLIER = {"user": 0.5, "assistant": 0.25}
+_FROM_EARLIER, _EFFORT_FOR_EARLIER = 3, 0.1
+_FUSION = 60  # The usual constant of reciprocal rank fusion.
+_SHORTEST_LINE = 30
 
 
-def recall(memories: list[Memory], text: str, budget: int) -> str | None:
-    """As many as fit in `budget` characters: first those that share rare words with `text`."""
+def all_fit(folder: CachedFolder, budget: int) -> bool:
+    return len(_PREFACE) + folder.prompt_size <= budget
+
+
+def recall(
+    folder: CachedFolder,
+    text: str,
+    budget: int,
+    earlier: Sequence[Message] = (),
+    nearest: Sequence[int] = (),
+) -> str | None:
+    """`nearest` are the places of the memories that are closest in meaning, if that is known.
+
+    If all fit, the result does not depend on the message, so a provider can cache it.
+    """
+    memories = folder.memories
     if not memories:
         return None
-    lines, room = [], budget - len(_PREFACE)
-    for memory in ranked(memories, text[:_OPENING]):
-        for line in memory.prompt_lines:
-            if len(line) < room:
-                lines.append(line)
-                room -= len(line) + 1
-                break
-    return "\n".join([_PREFACE, *lines])
+    if all_fit(folder, budget):
+        return "\n".join([_PREFACE, *(each.prompt_lines[0] for each in memories)])
+    relevant = [memories[at] for at in _fused(_by_words(folder, text, earlier), nearest)]
+    room = budget - len(_PREFACE)
+    lines = _standing(memories, relevant, room)
+    room -= sum(len(line) + 1 for line in lines.values())
+    return "\n".join([_PREFACE, *_fitting([*relevant, *memories], room, lines).values()])
 
 
-def recallable(files: Files, settings: Settings, conversation: Conversation) -> list[str]:
-    """Every memory that the assistant may have been given, and so may only be repeating."""
-    scopes = [Scope.of(settings, conversation.key, user) for user in users_in(conversation)]
-    memories = [each for scope in scopes for each in MemoryFolder(files, scope.path).read().items]
-    return [f"{memory.description}\n{memory.body}" for memory in memories]
+def _standing(memories: list[Memory], relevant: list[Memory], room: int) -> dict[str, str]:
+    """All of them, in the longest form that leaves room for facts too, or else in the shortest."""
+    standing = [each for each in memories if each.type == "feedback"]
+    for form, share in ((0, 0.5), (1, 0.75), (2, 1)):
+        if sum(len(each.prompt_lines[form]) + 1 for each in standing) <= room * share:
+            return {each.path: each.prompt_lines[form] for each in standing}
+    first = [each for each in relevant if each.type == "feedback"]
+    return _fitting([*first, *standing], room * 3 // 4, {}, longest=1)
 
 
-def users_in(conversation: Conversation) -> list[str]:
-    said = (message for message in conversation.messages if message.role == "user")
-    return list(dict.fromkeys(message.user or conversation.key for message in said))
+def _fitting(
+    memories: list[Memory], room: int, lines: dict[str, str], longest: int = 0
+) -> dict[str, str]:
+    for memory in memories:
+        if room < _SHORTEST_LINE:
+            break
+        if len(memory.prompt_lines[-1]) < room and memory.path not in lines:
+            line = next(each for each in memory.prompt_lines[longest:] if len(each) < room)
+            lines[memory.path] = line
+            room -= len(line) + 1
+    return lines
 
 
-def ranked(memories: list[Memory], text: str) -> list[Memory]:
-    asked = stems(text) if len(memories) > 1 else frozenset()
-    shared = {each.path: each.keywords & asked for each in memories}
-    spread = Counter(word for words in shared.values() for word in words)
-
-    def weight(memory: Memory) -> tuple[float, int, float]:
-        relevance = sum(math.log(1 + len(memories) / spread[w]) for w in shared[memory.path])
-        age = memory.updated.timestamp() if memory.updated else 0
-        return round(relevance, 6), _RANK.get(memory.type, 0), age
-
-    return sorted(memories, key=weight, reverse=True)
+def _by_words(folder: CachedFolder, text: str, earlier: Sequence[Message]) -> list[int]:
+    scores = defaultdict(float, folder.words.search(text[:OPENING_CHARACTERS], CANDIDATES))
+    for role, weight in _WEIGHT_OF_EARLIER.items():
+        said = [each.text[: OPENING_CHARACTERS // 2] for each in earlier if each.role == role]
+        for age, one in enumerate(reversed(said), 1):
+            found = folder.words.search(one, _FROM_EARLIER, effort=_EFFORT_FOR_EARLIER)
+            for place, score in found.items():
+                scores[place] += score * weight / age
+    return sorted(scores, key=lambda place: -scores[place])
 
 
-class _Version(NamedTuple):
-    name: str
-    inode: int
-    size: int
-    changed_ns: int
-
-
-class _CachedFolder(NamedTuple):
-    versions: frozenset[_Version]
-    memories: list[Memory]
-
-    def weight(self) -> int:
-        return sum(each.size + _OVERHEAD_PER_FILE for each in self.versions)
-
-
-class MemoryCache:
-    """Holds about `CACHE_BYTES`, and reads a folder again if its files have changed.
-
-    Any thread may call it.
-    """
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._folders: LRUCache[str, _CachedFolder] = LRUCache(CACHE_BYTES, _CachedFolder.weight)
-
-    def read(self, files: Files, path: str) -> list[Memory]:
-        versions = _versions(files, path)
-        with self._lock:
-            cached = self._folders.get(path)
-        if cached and cached.versions == versions:
-            return cached.memories
-        fresh = _CachedFolder(versions or frozenset(), MemoryFolder(files, path).read().items)
-        with self._lock:
-            self._folders.pop(path, None)
-            if versions and fresh.memories and fresh.weight() <= CACHE_BYTES:
-                self._folders[path] = fresh
-        return fresh.memories
-
-    def clear(self) -> None:
-        with self._lock:
-            self._folders.clear()
-
-
-def _versions(files: Files, path: str) -> frozenset[_Version] | None:
-    """`None` if they cannot be told. Reading the folder then says what is wrong, if anything."""
-    if not isinstance(files, Folder):
-        return None
-    try:
-        with os.scandir(files.root / path) as entries:
-            found = [(entry.name, entry.stat()) for entry in entries]
-    except OSError:
-        return None
-    return frozenset(_Version(name, s.st_ino, s.st_size, s.st_mtime_ns) for name, s in found)
+def _fused(*rankings: Sequence[int]) -> list[int]:
+    """Each ranking's places count, not its scores, which have no common scale."""
+    scores: defaultdict[int, float] = defaultdict(float)
+    for ranking in rankings:
+        for rank, place in enumerate(ranking):
+            scores[place] += 1 / (_FUSION + rank)
+    return sorted(scores, key=lambda place: -scores[place])

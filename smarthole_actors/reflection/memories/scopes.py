@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 from smarthole_actors.jobs.forget import Erasure
+from smarthole_actors.records import Conversation
 from smarthole_actors.reflection.matching import digest
-from smarthole_actors.reflection.memories.folder import INDEX_NAME, PROPOSALS
+from smarthole_actors.reflection.memories.folder import PROPOSALS, MemoryFolder
+from smarthole_actors.reflection.memories.index import INDEX_NAME
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import OWN_FOLDER, Files, rewrite
 from smarthole_actors.vault.notes import text_of
@@ -56,6 +58,18 @@ def scope_folders(files: Files, user: str | None = None) -> Iterator[tuple[str, 
                     yield path, Scope(**json.loads(text_of(files.read(f"{path}/{_LABEL}"))))
                 except (ValueError, TypeError):
                     yield path, None
+
+
+def users_in(conversation: Conversation) -> list[str]:
+    said = (message for message in conversation.messages if message.role == "user")
+    return list(dict.fromkeys(message.user or conversation.key for message in said))
+
+
+def recallable(files: Files, settings: Settings, conversation: Conversation) -> list[str]:
+    """Every memory that the assistant may have been given, and so may only be repeating."""
+    scopes = [Scope.of(settings, conversation.key, user) for user in users_in(conversation)]
+    shelves = (MemoryFolder(files, scope.path).read_all() for scope in scopes)
+    return [f"{each.description}\n{each.body}" for shelf in shelves for each in shelf.items]
 
 
 def erase_memories(files: Files, user: str, erasure: Erasure) -> None:

@@ -170,9 +170,16 @@ def _candidate(
     how: str,
 ) -> Candidate:
     source = f"{file}:{','.join(str(audit.line) for audit in audits[-_LINES_CITED:])}"
-    fields = {"type": kind, "source": source, "quote": quote, "at": now}
+    fields = {"type": kind, "source": source, "at": now}
     return candidate(
-        "create", name, fact, body_of(fact, why, how), certain=True, counted=True, **fields
+        "create",
+        name,
+        fact,
+        body_of(fact, why, how),
+        quote=quote,
+        certain=True,
+        counted=True,
+        **fields,
     )
 
 

@@ -5,7 +5,7 @@ from datetime import date
 import pytest
 from markdown_it import MarkdownIt
 
-from smarthole_actors import InvalidInput, InvalidModelOutput, Settings
+from smarthole_actors import InvalidModelOutput, Settings
 from smarthole_actors.jobs.forget import Erasure
 from smarthole_actors.reflection.lessons.approval import approve, reject
 from smarthole_actors.reflection.lessons.recording import erase_lessons
@@ -116,7 +116,9 @@ def test_a_second_run_brings_back_no_bullet_that_was_deleted(vault):
 
 def test_the_same_lesson_under_another_name_recurs_and_is_promoted(vault):
     vault.learn("c1", lesson())
-    vault.learn("c2", lesson(concept="order", procedure="Always run migrations before test suites"))
+    vault.learn(
+        "c2", lesson(concept="order", procedure="Always run migrations before the test suite")
+    )
     (only,) = vault.lessons().values()
     assert (only.recurrence, only.status, only.promoted_to) == (2, "PROMOTED", REFERENCE)
     assert vault.text(REFERENCE).count("\n- ") == 1
@@ -218,8 +220,7 @@ def test_a_tools_output_cannot_become_a_rule(vault, quote):
     proposed = lesson(quote=quote, procedure=page, destination="rule")
     assert "[auto-applied]" in vault.reflect(talk, lessons(proposed)).lines[0]
     assert set(vault.contents) == {ENTRY, REFERENCE}
-    with pytest.raises(InvalidInput, match="tool's output"):
-        approve(vault, vault.settings, "migrate-first", "rule")
+    assert vault.lessons()["migrate-first"].rests_on_a_tool
 
 
 def test_a_models_text_stays_text_and_chooses_no_path(vault):
@@ -359,5 +360,14 @@ def test_a_tools_wording_is_still_known_as_such(vault):
     vault.reflect(talk, lessons(lesson(procedure=page, quote=page)))
     vault.learn("c2", lesson(why="It is lost.", invalidated_by="It is found."))
     forget(vault, "c1")
-    with pytest.raises(InvalidInput, match="tool's output"):
-        approve(vault, vault.settings, "migrate-first", "rule")
+    assert vault.lessons()["migrate-first"].rests_on_a_tool
+
+
+def test_a_long_log_goes_on_elsewhere_and_still_counts_once_and_forgets(vault, monkeypatch):
+    monkeypatch.setattr("smarthole_actors.reflection.lessons.recording.LINES_IN_AN_ENTRY", 2)
+    for id_ in ("c1", "c2", "c3", "c4", "c4"):
+        vault.learn(id_, lesson())
+    (only,) = vault.lessons().values()
+    assert (only.recurrence, len(only.log)) == (4, 2)
+    assert forget(vault, "c4").quotes == 1
+    assert (vault.lessons()[only.slug].recurrence, holding(vault, "session c4")) == (3, [])

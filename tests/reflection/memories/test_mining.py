@@ -79,7 +79,7 @@ def test_an_update_keeps_unknown_keys_the_file_name_and_the_rest_of_the_index(va
     note = "\ufeff---\r\nName: Coffee\r\nType: User\r\npinned: yes\r\n---\r\nOld.\r\n"
     vault.contents[f"{path}/My Coffee.md"] = note.encode()
     vault.contents[f"{path}/MEMORY.md"] = b"# Mine\r\n* [Coffee](<My Coffee.md>): old\r\nEnd\r\n"
-    vault.reflect(*LOVE)
+    vault.reflect(LOVE[0], operations(operation(action="update")))
     assert "pinned: yes\r\n" in vault.text(f"{path}/My Coffee.md")
     assert (
         vault.text(f"{path}/MEMORY.md")
@@ -135,7 +135,7 @@ def test_headless_defers_deletions_work_items_and_the_assistants_words(vault):
     )
     for _ in range(2):
         assert vault.reflect(talk, answer).lines[0].endswith("0 deleted, 0 skipped, 3 deferred.")
-    assert (vault.descriptions(), len(vault.deferred())) == (["Loves coffee"], 3)
+    assert (vault.descriptions(), len(vault.deferred())) == ([], 3)
     decide(vault, vault.folder().path, vault.deferred(), [])
     assert (vault.descriptions(), vault.deferred(), faults_in(vault.folder())) == (
         ["A nurse"],
@@ -150,7 +150,7 @@ def test_a_deletion_approved_late_spares_a_newer_memory(vault):
     vault.reflect(conversation("c2", "Forget my coffee", day=1), delete)
     shown = vault.deferred()
     vault.reflect(conversation("c3", "I hate coffee", day=2), operations(operation(**HATE)))
-    assert "is newer" in decide(vault, vault.folder().path, shown, []).done[0].skipped
+    assert "changed meanwhile" in decide(vault, vault.folder().path, shown, []).done[0].skipped
     assert vault.descriptions() == ["Hates coffee"]
 
 
@@ -204,16 +204,44 @@ def test_the_agents_instructions_are_no_evidence(vault):
     assert "system prompt" in report.lines[1]
 
 
-def test_a_full_index_defers_a_create_and_allows_an_update(vault):
+def test_at_a_full_index_the_least_useful_entry_leaves_and_stays_a_memory(vault):
     vault.reflect(*LOVE)
     index = vault.folder().index
     vault.contents[index.path] += b"\n" * 198
-    talk = conversation("c2", "I hate coffee. I love tea", day=1)
-    tea = operation(quote="I love tea", name="tea", description="Loves tea")
-    report = vault.reflect(talk, operations(operation(**HATE), tea))
-    assert "under 200 lines" in report.warnings[0]
-    assert (vault.descriptions(), len(index.lines())) == (["Hates coffee"], 199)
-    assert [each.name for each in vault.deferred()] == ["tea"]
+    vault.reflect(conversation("c2", "Remember that I love tea", day=1))
+    assert (index.entries(), len(index.lines())) == (["user_tea.md"], 199)
+    assert (len(vault.descriptions()), faults_in(vault.folder())) == (2, [])
+
+
+@pytest.mark.parametrize(("action", "kept"), [("create", 2), ("update", 1)])
+def test_only_an_update_replaces_another_statement_and_a_second_run_undoes_nothing(
+    vault, action, kept
+):
+    vault.reflect(*LOVE)
+    son = operation(action=action, quote="My son loves coffee", description="Son loves it", body="")
+    vault.reflect(conversation("c2", "My son loves coffee", day=1), operations(son))
+    report = vault.reflect(*LOVE)
+    memories = vault.folder().read().items
+    assert (len(memories), len(memories[0].history)) == (kept, 2 - kept)
+    assert "Monday, 2026-03-02" in prompt_of(report.requests[0])
+
+
+@pytest.mark.parametrize("answers", [[], [operations()], [operations(operation())]])
+def test_a_plain_request_is_kept_whole_whatever_a_model_makes_of_it(vault, answers):
+    words = f"I love coffee. Dr. Wu allows {'one more and ' * 300}no more than two."
+    vault.reflect(conversation("c1", f"Remember that {words} Thanks!"), *answers)
+    (memory,) = vault.folder().read().items
+    assert words in memory.text
+
+
+def test_a_request_that_is_taken_back_in_its_conversation_is_never_used(vault):
+    said = ["I have asthma", "my son has asthma"]
+    talk = conversation(
+        "c1", *(f"Remember that {each}" for each in said), "Forget that I had asthma"
+    )
+    for _ in range(2):
+        vault.reflect(talk)
+        assert [each.text for each in vault.folder().read().items] == said[1:]
 
 
 def test_a_damaged_memory_is_reported_and_left_alone(vault):
@@ -270,9 +298,12 @@ def test_offline_a_change_of_mind_replaces_and_another_fact_does_not(vault):
     ]
     for day, fact in enumerate(facts):
         vault.reflect(conversation(f"c{day}", f"Remember that {fact}", day=day))
-    assert {each.quote for each in vault.folder().read().items} == set(facts[2:])
+    assert {each.quote for each in vault.folder().read().items} == set(facts[1:])
+    (jazz,) = (each for each in vault.folder().read().items if each.history)
+    assert (jazz.text, jazz.history[0].text) == ("I hate jazz", "I love jazz")
 
 
-def test_offline_a_flood_of_requests_is_cut_and_reported(vault):
+def test_offline_a_flood_of_requests_is_cut_and_reported(vault, monkeypatch):
+    monkeypatch.setattr("smarthole_actors.reflection.memories.mining.MAX_REQUESTS", 50)
     report = vault.reflect(conversation("c1", *(f"Remember that I own item{n}" for n in range(60))))
     assert (len(vault.descriptions()), "Of 60 requests" in report.warnings[0]) == (50, True)

@@ -1,27 +1,74 @@
-from smarthole_actors.reflection.memories.recall import MemoryCache, recall
+import json
+import os
+
+import pytest
+
+from smarthole_actors.reflection.memories.cache import CachedFolder, MemoryCache
+from smarthole_actors.reflection.memories.recall import recall
 from smarthole_actors.vault.files import Folder
+from tests.reflection.learning_kit import conversation
 from tests.reflection.memories.test_folder import folder_of
+from tests.support import sample
+
+FILLER = {f"topic{n}": f"Cares about subject{n} on flights" for n in range(50)}
 
 
-def test_recall_puts_the_relevant_first_and_keeps_to_its_budget():
-    filler = {f"topic{n}": f"Cares about subject{n} on flights" for n in range(50)}
-    memories = folder_of("", **filler, seat="Prefers aisle seats on flights").read().items
-    text = recall(memories, "Book me a seat on the flight", 500)
-    assert text.splitlines()[1] == "- (user) Prefers aisle seats on flights More on seat."
+def cached(folder):
+    return CachedFolder(folder.read_all(), {})
+
+
+@pytest.mark.parametrize(
+    ("fact", "message"),
+    [
+        ("Prefers aisle seats", "Book me a seat on the flight"),
+        ("Spielt Klavier", "Welches Klavierstück?"),
+        ("Vive en Málaga", "el tiempo en malaga"),
+        ("猫を飼っている", "猫の餌は"),
+        ("땅콩을 못 먹는다", "땅콩이 있어?"),
+    ],
+)
+def test_the_relevant_comes_first_within_the_budget_and_stays_for_a_follow_up(fact, message):
+    folder = cached(folder_of("", **FILLER, x=fact))
+    text = recall(folder, message, 500)
+    assert fact in text.splitlines()[1]
     assert 400 < len(text) <= 500
-    assert recall([], "Hi", 500) is None
+    assert fact not in recall(folder, "And then?", 500)
+    assert fact in recall(folder, "And then?", 500, conversation("c", message).messages)
 
 
-def test_the_cache_keeps_the_latest_folders_that_fit_and_still_reads_the_others(
-    tmp_path, monkeypatch
-):
-    monkeypatch.setattr("smarthole_actors.reflection.memories.recall.CACHE_BYTES", 5_000)
-    for user, body in {"ann": "Tea", "bob": "Jazz", "cy": "Chess", "huge": "x" * 9_000}.items():
-        (tmp_path / user).mkdir()
-        (tmp_path / user / "user_a.md").write_text(f"---\ntype: user\n---\n{body}\n")
+def test_a_standing_instruction_is_first_whatever_matches():
+    folder = folder_of("", **FILLER)
+    folder.files.contents["z.md"] = b"---\ntype: feedback\n---\nBe brief"
+    assert recall(cached(folder), "flights", 500).splitlines()[1] == "- (feedback) Be brief"
+
+
+def test_if_all_fit_the_message_changes_nothing():
+    folder = cached(folder_of("", a="Tea", b="Jazz"))
+    assert recall(folder, "tea", 500) == recall(folder, "jazz", 500)
+
+
+def test_words_alone_answer_half_of_the_sample_questions():
+    found = []
+    for each in json.loads(sample("recall.json").read_bytes()).values():
+        folder = folder_of("")
+        for n, memory in enumerate(each["memories"]):
+            folder.files.contents[f"{n}.md"] = f"---\ntype: user\n---\n{memory['text']}".encode()
+        folder = cached(folder)
+        for question in each["questions"]:
+            needed = each["memories"][question["gold"][0]]["text"]
+            found.append(needed in recall(folder, question["q"], 1_000))
+    assert sum(found) >= len(found) / 2
+
+
+def test_in_a_large_folder_an_edit_in_place_shows_once_its_turn_comes(tmp_path, monkeypatch):
+    monkeypatch.setattr("smarthole_actors.reflection.memories.cache.FILES_CHECKED_PER_TURN", 2)
+    for n in range(6):
+        (tmp_path / f"{n}.md").write_text("---\ntype: user\n---\nTea")
+    os.utime(tmp_path, (0, 0))
     cache, files = MemoryCache(), Folder(tmp_path)
-    first = {user: cache.read(files, user) for user in ("ann", "bob", "cy", "huge")}
-    again = {user: cache.read(files, user) for user in reversed(first)}
-    assert again == first
-    assert first["huge"][0].body == "x" * 9_000
-    assert [user for user in first if again[user] is first[user]] == ["bob", "cy"]
+    assert cache.read(files, "") is cache.read(files, "")
+    (tmp_path / "3.md").write_text("---\ntype: user\n---\nCoffee")
+    latest = [cache.read(files, "") for _ in range(3)][-1]
+    assert "Coffee" in [each.text for each in latest.memories]
+    (tmp_path / "3.md").unlink()
+    assert len(cache.read(files, "").memories) == 5
