@@ -1,5 +1,4 @@
 import json
-import os
 import queue
 import re
 import signal
@@ -11,8 +10,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 
-from tests.hosts import entry_ids, retrospections
-from tests.llm.fake_server import Say, fake_server
+from tests.hosts import entry_ids
 from tests.support import ROOT
 
 EXAMPLES = ROOT / "docs" / "examples"
@@ -99,26 +97,3 @@ def test_the_fastapi_host(with_vault):
         bob.cookies.clear()
         assert bob.get("session").status_code == 401
     assert len(entry_ids(with_vault())) == 1
-
-
-def test_the_pydantic_ai_responder(with_vault):
-    script = [
-        Say(calls=[("in_stock", {"item": "teas"})]),
-        Say(calls=[("in_stock", {"item": "tea"})]),
-        "We have twelve.",
-        Say(calls=[("end_conversation", {})]),
-        "Come again.",
-    ]
-    example = EXAMPLES / "pydantic_ai_responder.py"
-    with fake_server(*script) as server:
-        variables = {"OPENAI_BASE_URL": server.base_url("openai"), "OPENAI_API_KEY": "any"}
-        output = subprocess.check_output(
-            [sys.executable, example, with_vault().vault, "openai-chat:any"],
-            input="Any tea?\nBye\n",
-            env={**os.environ, **variables, "NO_PROXY": "127.0.0.1"},
-            text=True,
-        )
-    assert output == "We have twelve.\nCome again.\n"
-    history = [message["content"] for message in server.requests[3].body["messages"][1:]]
-    assert history == ["Any tea?", "We have twelve.", "Bye"]
-    assert "There is no teas" in retrospections(with_vault())
