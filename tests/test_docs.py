@@ -11,6 +11,7 @@ from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
+PLUGIN = "smarthole_actors.testing.pytest_plugin"
 
 
 def read(page):
@@ -27,7 +28,7 @@ def read(page):
 )
 def test_an_example_runs(program, output, tmp_path):
     (tmp_path / "example.py").write_text(program, encoding="utf-8")
-    runner = ["-m", "pytest", "-q"] if "def test_" in program else ["-W", "error"]
+    runner = ["-m", "pytest", "-q", "-p", PLUGIN] if "def test_" in program else ["-W", "error"]
     command = [sys.executable, *runner, "example.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stdout + done.stderr

@@ -53,6 +53,7 @@ class Clock:
         self._lead = time.time() - time.monotonic()
         self._slept = time_asleep()
         self._doubted: tuple[float, float] | None = None
+        self.longest_nap = _LONGEST_NAP_SECONDS
         self.on_leap: Callable[[], None] = lambda: None
 
     def now(self) -> datetime:
@@ -174,6 +175,6 @@ class Deadlines:
             wake_at = math.inf
             if self._heap:
                 due_at = self._clock.loop_time_at(self._heap[0][_WHEN])
-                wake_at = min(due_at, anyio.current_time() + _LONGEST_NAP_SECONDS)
+                wake_at = min(due_at, anyio.current_time() + self._clock.longest_nap)
             with anyio.CancelScope(deadline=wake_at) as self._nap:
                 await anyio.sleep_forever()

@@ -1,35 +1,64 @@
 from dataclasses import replace
 from datetime import timedelta
 
+import anyio
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from smarthole_actors import InvalidSettings, Settings, TurnFailed
+from smarthole_actors import InvalidSettings, Job, Settings, TurnFailed
 from smarthole_actors.testing import (
+    Announce,
+    Decide,
     Delayed,
+    DeliveryOutage,
+    Deploy,
+    ModelOutage,
     ScriptedModel,
     Send,
+    SetTimer,
+    Shuffle,
     Wait,
     check_promises,
     open_simulation,
     schedules,
     simulate,
 )
+from smarthole_actors.testing.host import OUTAGE
 from tests.hosts import obey
 from tests.support import real_time, virtual_time
 
-SETTINGS = Settings(idle_timeout=60, turn_timeout=20, enable_conversation_retrospection=True)
-TEXTS = ("hello", "bye", "sleep:5", "sleep:5 bye", "say:x hang", "fail", "hush")
+SETTINGS = Settings(
+    idle_timeout=60, turn_timeout=20, approval_timeout=150, enable_conversation_retrospection=True
+)
+TEXTS = ("hello", "bye", "sleep:5", "sleep:5 bye", "say:x hang", "fail", "hush", "ask", "linger")
+SCHEDULES = schedules(
+    SETTINGS,
+    texts=TEXTS,
+    users=["ann", "bob"],
+    data=[{"button": 1}],
+    timers=["x", "y"],
+    also=[Decide, Announce, Deploy, DeliveryOutage, ModelOutage, Shuffle],
+)
+
+
+async def respond(turn):
+    if turn.timer == "y":
+        await anyio.sleep(7)
+    if "ask" in turn.text:
+        turn.request_approval("refund")
+    if "linger" in turn.text:
+        turn.idle_timeout = 100
+    return await obey(turn)
 
 
 @pytest.mark.parametrize("on_busy", ["queue", "merge", "interrupt", "reject"])
-@given(schedules(SETTINGS, texts=TEXTS), st.sampled_from([None, 1]))
+@given(SCHEDULES, st.sampled_from([None, 1]))
 def test_the_promises_hold_on_any_schedule(loop, on_busy, schedule, turns):
     settings = SETTINGS.replace(on_busy=on_busy, max_concurrent_turns=turns, mailbox_size=3)
     model = ScriptedModel(ValueError("down"), Delayed(400), default=Delayed(30, "Fine."))
-    run = simulate(schedule, settings, responder=obey, model=model, deliver=[].append, loop=loop)
-    check_promises(run)
+    run = simulate(schedule, settings, responder=respond, model=model, deliver=[].append, loop=loop)
+    check_promises(run, allow=ValueError)
 
 
 def shifted(index, microseconds):
@@ -63,6 +92,28 @@ def shifted(index, microseconds):
 def test_each_check_can_fail(tamper, complaint):
     schedule = [Send("a", "one"), Wait(60), Send("a", "two"), Wait(60.002), Send("a", "three")]
     run = simulate(schedule, SETTINGS, responder=obey, deliver=[].append)
+    check_promises(run)
+    tamper(run)
+    with pytest.raises(AssertionError, match=complaint):
+        check_promises(run)
+
+
+def repeated(wanted):
+    return lambda run: run.events.append(next(event for event in run.events if wanted(event)))
+
+
+@pytest.mark.parametrize(
+    ("tamper", "complaint"),
+    [
+        (repeated(lambda e: e.type == "reply" and "timer" in e.message_id), "had 2 turns"),
+        (repeated(lambda e: e.type == "approval" and e.state == "approved"), "decided 2 times"),
+        (repeated(lambda e: e.type == "reply" and e.proactive), "sent twice"),
+        (lambda run: run.jobs.append(Job(1, "delivery", "a", "c", error=OUTAGE)), "only delays"),
+    ],
+)
+def test_each_check_of_timers_decisions_and_outages_can_fail(tamper, complaint):
+    schedule = [Send("a", "ask"), SetTimer("a", "x", 1), Wait(99), Decide("a"), Announce("a", "hi")]
+    run = simulate(schedule, SETTINGS, responder=respond)
     check_promises(run)
     tamper(run)
     with pytest.raises(AssertionError, match=complaint):
