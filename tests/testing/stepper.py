@@ -3,17 +3,12 @@
 import queue
 import threading
 
-from trio._core import _run as trio_scheduler
-
 from smarthole_actors.testing import open_simulation, run_in_virtual_time
 
 
 class Stepper:
-    def __init__(self, loop, seed, settings, **parts):
+    def __init__(self, loop, settings, **parts):
         self._orders, self._results = queue.SimpleQueue(), queue.SimpleQueue()
-        # trio's own hook for repeatable scheduling, which pytest-trio uses too.
-        trio_scheduler._ALLOW_DETERMINISTIC_SCHEDULING = True
-        trio_scheduler._r.seed(seed)
 
         async def serve():
             async with open_simulation(settings, **parts) as self.simulation:
