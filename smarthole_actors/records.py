@@ -134,6 +134,12 @@ class Message:
     traceparent: str | None = field(default=None, repr=False, compare=False)
 
 
+def dated(message: Message, at: datetime) -> Message:
+    """Give a new message its time, which is known only once it has its place in a mailbox."""
+    object.__setattr__(message, "at", at)
+    return message
+
+
 @dataclass(frozen=True, slots=True)
 class Conversation:
     """A snapshot of one conversation. `ended_at` is `None` while it is open.

@@ -103,14 +103,13 @@ class ConversationActor(Actor[Command, Any]):
         try:
             if not await self._prepare(batch):
                 return
-            with ExitStack() as held:
-                if first.suspicion.company or shared.slots:
-                    await self._wait_for_room(first, held)
-                result = None if shared.leaves(first) else await self._take_turn(batch)
+            if first.suspicion.company or shared.slots:
+                result = await self._take_turn_when_there_is_room(batch)
+            else:
+                result = await self._take_turn(batch)
             if result is None:
                 return
-            finish = functools.partial(shared.lifecycle.finish, deliver=not first.withdrawn)
-            await self._insist_on(lambda state: finish(cast(Open, state), result))
+            await self._finish(result, first)
         except Exception as fault:
             self._give_up(batch, fault)
             raise
@@ -154,31 +153,51 @@ class ConversationActor(Actor[Command, Any]):
         taken = self.take_mail(lambda command: isinstance(command, Mail) and wanted(command))
         return cast(list[Mail], taken)
 
-    async def _wait_for_room(self, mail: Mail, held: ExitStack) -> None:
+    async def _take_turn_when_there_is_room(self, batch: list[Mail]) -> TurnResult | None:
         """Each wait ends if the mail is stopped. Its turn then goes ahead, only to be recorded."""
-        suspects, slots = self._shared.suspects, self._shared.slots
-        if (company := mail.suspicion.company) is not None and mail.cause is None:
+        first, suspects, slots = batch[0], self._shared.suspects, self._shared.slots
+        with ExitStack() as held:
+            if (company := first.suspicion.company) is not None and first.cause is None:
 
-            async def get_place() -> bool:
-                await suspects.wait_for_place(company)
-                return True
+                async def get_place() -> bool:
+                    await suspects.wait_for_place(company)
+                    return True
 
-            if (await mail.task.run(get_place)).value:
-                held.enter_context(suspects.placed(company))
-        if slots is not None:
-            held.callback(slots.release, mail)
-            await slots.acquire(mail)
+                if (await first.task.run(get_place)).value:
+                    held.enter_context(suspects.placed(company))
+            if slots is not None:
+                held.callback(slots.release, first)
+                await slots.acquire(first)
+            return await self._take_turn(batch)
 
     async def _take_turn(self, batch: list[Mail]) -> TurnResult | None:
-        """`None` if the journal refused the mail."""
-        shared, key, first = self._shared, self._key, batch[0]
+        """`None` if the turn is left for the next start, or the journal refused its mail."""
+        shared, first = self._shared, batch[0]
+        if shared.leaves(first) or (turn := await self._begin(batch)) is None:
+            return None
+        shared.running[self._key] = turn
+        try:
+            result = failed(turn, first.cause) if first.cause else await run_turn(turn, first)
+        finally:
+            del shared.running[self._key]
+        if result.timers:
+            try:
+                check_room(await self._retrying(shared.journal.timer_names), result.timers)
+            except InvalidInput as refusal:
+                return failed(turn, refusal)
+        return result
+
+    async def _begin(self, batch: list[Mail]) -> Turn | None:
+        """The run is marked before the responder can crash the process.
+
+        On a quiet key, that shares a transaction with the mail's acceptance.
+        """
+        key, first, lifecycle = self._key, batch[0], self._shared.lifecycle
         messages = tuple([mail.message for mail in batch])
-        # The run is marked before the responder can crash the process. On a quiet key, that shares
-        # a transaction with the mail's acceptance.
-        begin = functools.partial(
-            shared.lifecycle.begin, messages=messages, rerun=first.attempts > 0
+        begun = await self._insist_on(
+            lambda state: lifecycle.begin(key, state, messages, rerun=first.attempts > 0),
+            after=first.stored,
         )
-        begun = await self._insist_on(lambda state: begin(key, state), after=first.stored)
         if begun is None or begun.open is None:
             return None
         given = TurnInput(key, begun.open, (), messages, first.attempts + 1)
@@ -186,17 +205,13 @@ class ConversationActor(Actor[Command, Any]):
             await self._load(given, first)
         except StorageError as error:
             first.cause = error
-        turn = shared.running[key] = Turn(shared.environment, given)
-        try:
-            result = failed(turn, first.cause) if first.cause else await run_turn(turn, first)
-        finally:
-            del shared.running[key]
-        if result.timers:
-            try:
-                check_room(await self._retrying(shared.journal.timer_names), result.timers)
-            except InvalidInput as refusal:
-                return failed(turn, refusal)
-        return result
+        return Turn(self._shared.environment, given)
+
+    def _finish(self, result: TurnResult, first: Mail) -> Awaitable[object]:
+        lifecycle = self._shared.lifecycle
+        return self._insist_on(
+            lambda state: lifecycle.finish(cast(Open, state), result, deliver=not first.withdrawn)
+        )
 
     async def _load(self, given: TurnInput, first: Mail) -> None:
         """Fill in what the journal has for the turn."""

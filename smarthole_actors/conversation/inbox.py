@@ -32,7 +32,16 @@ from smarthole_actors.events import Reply
 from smarthole_actors.journal.codec import EndRequest
 from smarthole_actors.journal.retention import Erased
 from smarthole_actors.journal.store import Store
-from smarthole_actors.records import Attachment, Decision, Json, Message, Receipt, Role, Timer
+from smarthole_actors.records import (
+    Attachment,
+    Decision,
+    Json,
+    Message,
+    Receipt,
+    Role,
+    Timer,
+    dated,
+)
 from smarthole_actors.telemetry import traceparent
 
 _NOTHING_TO_LEND = nullcontext()
@@ -148,7 +157,7 @@ class Inbox:
 
         def on_accept() -> None:
             self.refuse_if_closing(from_inside=from_inside)
-            record.message = replace(record.message, at=now())
+            dated(record.message, now())
 
         recorded: Promise[None] = Promise(self._loop)
         with self.lending_slot():
@@ -331,11 +340,7 @@ class Inbox:
             decided = decision(pending, made.approved, made.reason, now)
             message = replace(decided, traceparent=sent.traceparent)
         else:
-            message = Message(
-                *(sent.id, "user", sent.text, now, sent.user, sent.data),
-                attachments=sent.attachments,
-                traceparent=sent.traceparent,
-            )
+            message = dated(sent, now)
         if conversations.environment.settings.on_busy == "interrupt" and not from_own_turn:
             for earlier in self._competing(mail):
                 earlier.stop("interrupted")

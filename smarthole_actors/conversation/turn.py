@@ -551,13 +551,15 @@ class _TurnModel:
         return completion
 
 
-async def run_turn(turn: Turn, signal: StopSignal) -> TurnResult:
+def run_turn(turn: Turn, signal: StopSignal) -> Awaitable[TurnResult]:
     """Run the responder in a task of its own, and turn whatever happens there into a result."""
     sdk = telemetry.sdk.look()
-    if not (sdk.traces or sdk.measures):
-        return await _run(turn, signal)
+    return (_run_observed if sdk.traces or sdk.measures else _run)(turn, signal)
+
+
+async def _run_observed(turn: Turn, signal: StopSignal) -> TurnResult:
     began, parent = turn.now(), turn.messages[-1].traceparent
-    if sdk.traces:
+    if telemetry.sdk.traces:
         telemetry.past_span("wait in mailbox", turn.messages[0].at, began, parent)
     attributes = {
         "gen_ai.operation.name": "invoke_agent",

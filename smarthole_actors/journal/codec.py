@@ -24,7 +24,6 @@ _MICROSECOND = timedelta(microseconds=1)
 _EVENT: TypeAdapter[StoredEvent] = TypeAdapter(Annotated[StoredEvent, Field(discriminator="type")])
 _MESSAGE = TypeAdapter(Message)
 _SERIALIZERS = {kind: TypeAdapter(kind).serializer for kind in get_args(StoredEvent)}
-_NOT_STORED = {"cursor"}
 
 
 def dump_time(when: datetime) -> int:
@@ -36,7 +35,8 @@ def load_time(microseconds: int) -> datetime:
 
 
 def dump_event(event: StoredEvent) -> str:
-    return _SERIALIZERS[type(event)].to_json(event, exclude=_NOT_STORED).decode()
+    """Its cursor does not count: `load_event` gives it the one of its place."""
+    return _SERIALIZERS[type(event)].to_json(event).decode()
 
 
 def load_event(position: int, body: str | bytes) -> StoredEvent:

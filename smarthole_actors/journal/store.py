@@ -242,6 +242,8 @@ class Store:
             2,
             [part for message in messages for part in message],
         )
+        if not rows and self._unwritten.keys().isdisjoint(messages):
+            return {}
         found = {
             # A message whose outcome is damaged has still been run, and must not be run again.
             (key, id_): cast(Outcome | None, self.tables.load_event(*event))

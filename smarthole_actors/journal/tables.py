@@ -5,6 +5,7 @@ would be slower, and worse: each one gives up the GIL, and waits milliseconds to
 busy event loop.
 """
 
+import functools
 import logging
 import sqlite3
 import zlib
@@ -114,12 +115,11 @@ class Tables:
     def for_rows(self, statement: str, columns: int, values: Sequence[object]) -> list[Any]:
         """Run `statement` with rows of `values` for its `{}`, ahead of the rows in waiting."""
         selected: list[Any] = []
-        marks, start = f"({','.join('?' * columns)})", 0
+        start = 0
         # A compiled statement holds on to its last values, so large ones go one at a time.
         for rows in _chunks(len(values) // columns, 1 if self._has_large_body else None):
             end = start + rows * columns
-            filled = statement.format(",".join([marks] * rows))
-            selected += self.database.execute(filled, values[start:end])
+            selected += self.database.execute(_filled(statement, columns, rows), values[start:end])
             start = end
         return selected
 
@@ -180,6 +180,11 @@ class Tables:
         values: list[object] = []
         self._statements.append((statement, columns, values))
         return values
+
+
+@functools.lru_cache(maxsize=256)
+def _filled(statement: str, columns: int, rows: int) -> str:
+    return statement.format(",".join([f"({','.join('?' * columns)})"] * rows))
 
 
 def _chunks(left: int, most: int | None) -> Iterator[int]:
