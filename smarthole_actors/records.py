@@ -12,6 +12,7 @@ EndReason: TypeAlias = Literal["explicit", "idle"]
 JobState: TypeAlias = Literal["owed", "failed"]
 
 TITLE_LIMIT = 120
+ATTACHMENT_BYTES = 20 * 1024 * 1024
 
 
 @dataclass(frozen=True, slots=True)

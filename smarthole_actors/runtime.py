@@ -399,6 +399,13 @@ class Runtime:
             for each in found
         ]
 
+    async def conversation(self, key: str, conversation_id: str) -> Conversation | None:
+        """One of the key's conversations, without `idle_at`. `None` if it has none with that id."""
+        checked_name("key", key)
+        checked_name("conversation_id", conversation_id)
+        await anyio.lowlevel.checkpoint()
+        return await self._journal.conversation(key, conversation_id)
+
     async def conversations(
         self,
         *,

@@ -2,10 +2,16 @@
 
 import codecs
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 
+import regex
 import webencodings
 
+SHORTEST_INDEXED = 3
+"""The search index holds each run of this many characters."""
+
+_IGNORED = regex.compile(r"[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u0652\u0640\p{DI}]+")
 _KEEP_INVALID = "smarthole_actors.keep_invalid"
 _MARK_INVALID = "smarthole_actors.mark_invalid"
 _LINE = re.compile(r"(?!\Z)[^\r\n]*(?:\r\n?|\n)?")
@@ -94,3 +100,29 @@ def one_line(text: str, limit: int) -> str:
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     """`1 turn`, `2 turns`."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+class _Folding(dict[int, str]):
+    """What each character is searched as, worked out when it is first seen."""
+
+    def __missing__(self, code: int) -> str:
+        plain = unicodedata.normalize("NFKD", chr(code)).casefold().replace("\u0131", "i")
+        plain = _IGNORED.sub("", unicodedata.normalize("NFKD", plain))
+        plain = unicodedata.normalize("NFC", plain).replace("\u2019", "'")
+        # One Chinese character or emoji is a word, so it is made long enough for the index.
+        folded = "".join(each * SHORTEST_INDEXED if each >= "\u2000" else each for each in plain)
+        if code < 0x20000:
+            self[code] = folded
+        return folded
+
+
+_FOLDING = _Folding()
+
+
+def searchable(text: str) -> str:
+    """The same for texts that differ only in letter case, accents, width or white space."""
+    if text.isascii():
+        text = text.lower()
+    else:
+        text = unicodedata.normalize("NFKC", text).translate(_FOLDING)
+    return " ".join(text.replace("\0", " ").split())

@@ -14,6 +14,7 @@ from smarthole_actors.errors import InvalidInput, TurnFailed
 from smarthole_actors.events import Outcome, Reply
 from smarthole_actors.journal.search import Query
 from smarthole_actors.records import (
+    ATTACHMENT_BYTES,
     TITLE_LIMIT,
     Attachment,
     AttachmentRef,
@@ -29,7 +30,6 @@ NAME_LIMIT = 65_536
 SEARCH_LIMIT = 1_000
 DEPTH_LIMIT = 64
 STATE_LIMIT = 1024 * 1024
-ATTACHMENT_BYTES = 20 * 1024 * 1024
 ATTACHMENTS_PER_MESSAGE = 32
 
 _MEDIA_TYPE = re.compile(r"[a-z0-9][\w.+-]{0,126}/[a-z0-9][\w.+-]{0,126}", re.ASCII)

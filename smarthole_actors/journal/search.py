@@ -21,17 +21,15 @@ from smarthole_actors.journal.journal import SWEEP_EVERY, Journal
 from smarthole_actors.journal.search_index import (
     FILE_NAME,
     POSITION_BITS,
-    SHORTEST_INDEXED,
     SearchIndex,
     rows_of,
-    searchable,
     sizes_in,
     texts_of,
 )
 from smarthole_actors.journal.store import Store, is_damage, storage_error
 from smarthole_actors.journal.tables import News
 from smarthole_actors.records import TITLE_LIMIT, ConversationSummary
-from smarthole_actors.text import one_line
+from smarthole_actors.text import SHORTEST_INDEXED, one_line, searchable
 
 T = TypeVar("T")
 Steps: TypeAlias = Generator[list[ConversationSummary], None, None]

@@ -7,20 +7,16 @@ a shard that has lost events is overwritten whole, and built again from those th
 
 import json
 import sqlite3
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import regex
-
 from smarthole_actors.journal.schema import SHARD_BITS
+from smarthole_actors.text import searchable
 
 FILE_NAME = "search.sqlite3"
-SHORTEST_INDEXED = 3
-"""The index holds each run of this many characters."""
 POSITION_BITS = 32
 """A row's id is its conversation's number, followed by so many low bits of its event's position."""
 
@@ -40,33 +36,6 @@ CREATE TABLE IF NOT EXISTS shards (shard INTEGER PRIMARY KEY, built_to INTEGER, 
 _CHECKSUM = "SELECT checksum FROM events WHERE position = ?"
 _SIZES = """SELECT json_group_array(json_array(number, position, length(body)))
     FROM {} ON id = conversation_id WHERE {}"""
-_IGNORED = regex.compile(r"[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u0652\u0640\p{DI}]+")
-
-
-class _Folding(dict[int, str]):
-    """What each character is searched as, worked out when it is first seen."""
-
-    def __missing__(self, code: int) -> str:
-        plain = unicodedata.normalize("NFKD", chr(code)).casefold().replace("\u0131", "i")
-        plain = _IGNORED.sub("", unicodedata.normalize("NFKD", plain))
-        plain = unicodedata.normalize("NFC", plain).replace("\u2019", "'")
-        # One Chinese character or emoji is a word, so it is made long enough for the index.
-        folded = "".join(each * SHORTEST_INDEXED if each >= "\u2000" else each for each in plain)
-        if code < 0x20000:
-            self[code] = folded
-        return folded
-
-
-_FOLDING = _Folding()
-
-
-def searchable(text: str) -> str:
-    """The same for texts that differ only in letter case, accents, width or white space."""
-    if text.isascii():
-        text = text.lower()
-    else:
-        text = unicodedata.normalize("NFKC", text).translate(_FOLDING)
-    return " ".join(text.replace("\0", " ").split())
 
 
 def rows_of(database: sqlite3.Connection, query: str, *values: object) -> list[Any]:
