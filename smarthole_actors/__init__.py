@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 from smarthole_actors.errors import (
     ActorFailed,
+    AttachmentRefused,
+    ContextOverflow,
     ConversationBusy,
     InvalidInput,
     InvalidModelOutput,
@@ -16,6 +18,7 @@ from smarthole_actors.errors import (
     SmartHoleError,
     StateLocked,
     StorageError,
+    ToolCallRejected,
     TurnFailed,
     Undeliverable,
     ViewLagged,
@@ -68,6 +71,8 @@ __all__ = [
     "ApprovalChanged",
     "Attachment",
     "AttachmentRef",
+    "AttachmentRefused",
+    "ContextOverflow",
     "Conversation",
     "ConversationBusy",
     "ConversationSummary",
@@ -102,6 +107,7 @@ __all__ = [
     "StorageError",
     "Timer",
     "ToolCall",
+    "ToolCallRejected",
     "ToolUsed",
     "Turn",
     "TurnFailed",

@@ -96,8 +96,9 @@ def _items(conversation: Conversation) -> Iterator[str]:
     messages = conversation.messages
     for message, following in zip(messages, (*messages[1:], None), strict=True):
         yield from map(_tool_item, message.tool_calls)
-        if message.text:
-            yield _item(_speaker(message, conversation.key), message.text)
+        files = [f"[Attached: {f.name or 'a file'} ({f.media_type})]" for f in message.attachments]
+        if said := "\n".join(filter(None, [message.text, *files])):
+            yield _item(_speaker(message, conversation.key), said)
         reply_follows = following is not None and following.id == f"{message.id}:reply"
         if message.status != "complete" and not reply_follows:
             yield _item(f"[Turn {message.status}]", message.error or "")

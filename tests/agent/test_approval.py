@@ -97,3 +97,13 @@ async def test_each_call_of_a_round_is_approved_by_itself_if_it_is_valid():
             reply = await simulation.runtime.decide("a", reply.approvals[0].id, approve=True)
             assert ran == done
     assert (reply.text, reply.approvals) == ("OK.", ())
+
+
+@virtual_time
+async def test_a_cut_call_does_not_run_with_the_approved_one_before_it():
+    cut = ToolRequest("id1", "note", {})
+    answer = Completion("", asks(("refund", "A7")).tool_requests, "length", cut_call=cut)
+    async with shop(answer) as (simulation, _, _ran):
+        [approval] = (await simulation.runtime.ask("a", "Refund A7")).approvals
+        reply = await simulation.runtime.decide("a", approval.id, approve=True)
+    assert [call.name for call in reply.tool_calls] == ["refund"]

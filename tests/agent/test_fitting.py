@@ -6,9 +6,10 @@ from itertools import pairwise
 
 import pytest
 
-from smarthole_actors import Agent, Attachment, TurnFailed, open_runtime
+from smarthole_actors import Agent, Attachment, Settings, TurnFailed, open_runtime
 from smarthole_actors.errors import AttachmentRefused, ContextOverflow
 from smarthole_actors.llm import Completion, UserMessage
+from smarthole_actors.testing import ScriptedModel
 from tests.agent.test_agent import calls
 from tests.support import real_time, virtual_time
 
@@ -122,3 +123,21 @@ async def test_an_attachment_is_sent_again_until_a_model_refuses_it(with_vault):
             await runtime.ask("a", "And this?", attachments=[PHOTO])
         assert (await runtime.ask("a", "Never mind")).text == "Fine."
     assert model.last.count("not shown here: cat.png") == 2
+
+
+@virtual_time
+async def test_a_review_names_attachments_and_recovers_from_an_overflow():
+    async def respond(turn):
+        turn.record_tool_call("read", result=await read())
+        return "A cat."
+
+    model = ScriptedModel(ContextOverflow("Too long.", limit=4_000), "Title: Cat\nFine.")
+    settings = Settings(enable_conversation_retrospection=True)
+    async with open_runtime(settings, responder=respond, model=model) as runtime:
+        await runtime.ask("a", attachments=[PHOTO])
+        await runtime.end("a")
+        await runtime.wait_settled()
+        assert (await runtime.history("a"))[0].retrospection == "Fine."
+    prompt = model.requests[1].messages[0].text
+    assert "User: [Attached: cat.png (image/png)]" in prompt
+    assert len(prompt) < LIMIT
