@@ -74,7 +74,9 @@ _AFTERTHOUGHT = re.compile(
 )
 _FORGET = re.compile(
     rf"""{_POLITE}(?:
-        forget\ (?:that(?=\ \w)|(?:everything\ |all\ |what\ i\ (?:said|told\ you)\ )?about
+        forget\ (?!(?:that\ )?i\ (?:\w+\ )?(?:asked|said|mentioned)(?:\ \w+)?\s?(?:[,.!]|$))
+          (?:that(?=\ \w+\ \w) | (?:everything|what\ i\ (?:said|told\ you))\ about
+            | about(?=\ (?:my|our)\b)
             |(?=(?:i|my|we|our)\b))
       | vergiss,?(?:\ bitte)?,?\ dass | oubliez?\ que | olvida\ que | 请?忘[记掉]
     )\s*(?P<what>.+?)(?:[,;]\s.*|\ and\ (?:never|do\ not|don.t)\b.*|(?:\ please)?\W*)$

@@ -307,3 +307,20 @@ def test_offline_a_flood_of_requests_is_cut_and_reported(vault, monkeypatch):
     monkeypatch.setattr("smarthole_actors.reflection.memories.mining.MAX_REQUESTS", 50)
     report = vault.reflect(conversation("c1", *(f"Remember that I own item{n}" for n in range(60))))
     assert (len(vault.descriptions()), "Of 60 requests" in report.warnings[0]) == (50, True)
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("Forget that I asked.", 1),
+        ("Forget about Paris, book Rome.", 1),
+        ("Forget that flat.", 1),
+        ("Don't forget my flat in Paris", 1),
+        ("Forget about my flat.", 0),
+        ("Could you forget what I told you about Paris?", 0),
+    ],
+)
+def test_only_a_request_to_forget_withdraws(vault, text, kept):
+    vault.reflect(conversation("c1", "Remember that I asked for a flat in Paris"))
+    vault.reflect(conversation("c2", text, day=1))
+    assert sum("asked" in each for each in vault.descriptions()) == kept
