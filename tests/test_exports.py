@@ -33,7 +33,11 @@ def test_every_export_exists_and_is_in_the_reference(name, page):
 
 def test_every_error_is_exported_and_has_the_one_base():
     exported = importlib.import_module("smarthole_actors").__all__
-    classes = [each for each in vars(errors).values() if isinstance(each, type)]
+    classes = [
+        each
+        for each in vars(errors).values()
+        if isinstance(each, type) and each.__module__ == errors.__name__
+    ]
     assert all(issubclass(each, SmartHoleError) and each.__name__ in exported for each in classes)
 
 

@@ -11,6 +11,7 @@ from smarthole_actors.errors import InvalidInput
 from smarthole_actors.llm.history import universal_id
 from smarthole_actors.llm.protocol import ToolRequest
 from smarthole_actors.records import Decision
+from smarthole_actors.telemetry import tool_span
 
 UNKNOWN_OUTCOME = (
     "The program stopped during this call, so its outcome is unknown. It was not run again. "
@@ -114,14 +115,15 @@ class Caller:
             return
         result: object = None
         error: str | BaseException | None = _STOPPED
-        try:
-            result, error = await self._tool_for(call).call(call.arguments, self.turn), None
-        except BaseException as failure:
-            if not is_failure(failure):
-                raise
-            error = failure
-        finally:
-            self.record(call, number, result=result, error=error)
+        with tool_span(call.name, call.id):
+            try:
+                result, error = await self._tool_for(call).call(call.arguments, self.turn), None
+            except BaseException as failure:
+                if not is_failure(failure):
+                    raise
+                error = failure
+            finally:
+                self.record(call, number, result=result, error=error)
 
     def _tool_for(self, call: ToolRequest) -> ToolWithSchema:
         if call.name not in self.tools:
