@@ -145,11 +145,9 @@ async def test_a_failed_review_is_logged_and_kept_and_can_be_retried(
             await runtime.wait_settled()
             assert await arrived(view) == []
             (job,) = await runtime.jobs()
-            assert (job.state, runtime.statistics().failed_jobs, len(model.requests)) == (
-                "failed",
-                1,
-                1,
-            )
+            fails = "timeout" not in cause  # A timeout passes, so that job only pauses.
+            assert (job.state, len(model.requests)) == ("failed" if fails else "owed", 1)
+            assert runtime.statistics().failed_jobs == fails
             assert cause in job.error
             assert cause in caplog.text
             assert await runtime.retry_jobs([job.id + 1]) == []
