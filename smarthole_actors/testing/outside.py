@@ -18,6 +18,7 @@ logger = logging.getLogger("smarthole_actors.testing")
 
 POLL_SECONDS = 0.0005
 THREAD_PATIENCE_SECONDS = 10.0
+_LATER_PATIENCE_SECONDS = 1.0
 
 on_socket: ContextVar[Callable[[str], None] | None] = ContextVar("on_socket", default=None)
 """Is told of a socket that the current code is waiting for when the clock wants to jump."""
@@ -42,13 +43,15 @@ class ThreadPatience:
             self._since, self._lost = None, False
             return False
         self._since = self._since or time.monotonic()
-        if not self._lost and time.monotonic() - self._since > THREAD_PATIENCE_SECONDS:
-            self._lost = True
-            message = (
-                "A thread has run for %g s of real time. The virtual clock goes on without it."
-            )
+        patience = _LATER_PATIENCE_SECONDS if self._lost else THREAD_PATIENCE_SECONDS
+        if time.monotonic() - self._since <= patience:
+            return True
+        if not self._lost:
+            message = "A thread has run for %g s of real time. The clock goes on without it."
             logger.warning(message, THREAD_PATIENCE_SECONDS)
-        return not self._lost
+        # One jump at a time, because that jump may be what lets the thread finish.
+        self._since, self._lost = None, True
+        return False
 
     def renew(self) -> None:
         self._since = None
