@@ -176,6 +176,7 @@ class Eraser:
             whose,
         )
         jobs = [job_id for (job_id,) in doomed]
+        self._tables.news.jobs_changed |= bool(jobs)  # Others' replies may have waited behind them.
         sql(f"DELETE FROM events WHERE type IN ('retrospection', 'rated') AND {joined}", whose)
         sql(f"DELETE FROM events WHERE {theirs}", whose)
         # Mail of this owner that is still here came after the call, and is new.

@@ -1,7 +1,7 @@
 import anyio
 import pytest
 
-from smarthole_actors import InvalidInput, WouldDeadlock, open_runtime
+from smarthole_actors import InvalidInput, RetryAfter, WouldDeadlock, open_runtime
 from smarthole_actors.llm import Completion
 from smarthole_actors.testing import Delayed, ScriptedModel
 from tests.hosts import arrived, entry_ids, obey, transcripts
@@ -197,3 +197,20 @@ async def test_a_users_own_turn_cannot_forget_them():
 
     async with open_runtime(responder=respond) as runtime:
         assert (await runtime.ask("ann", "forget me")).text == "still here"
+
+
+@virtual_time
+async def test_replies_that_waited_behind_the_users_go_out(configure):
+    async def deliver(outcome):
+        if outcome.user == "ann":
+            raise RetryAfter(30)
+        delivered.append(outcome.text)
+
+    delivered = []
+    async with open_runtime(configure(), responder=obey, deliver=deliver) as runtime:
+        for user in ("ann", "bob"):
+            await runtime.ask("room", user, user=user)
+        await anyio.sleep(1)
+        await runtime.forget("ann")
+        await runtime.wait_settled()
+        assert delivered == ["re bob"]
