@@ -193,7 +193,7 @@ class Eraser:
         touched = list(dict.fromkeys(conversation_id for conversation_id, _ in rows))
         emptied = [each for each in touched if self._drop_if_deserted(each)]
         for conversation_id in set(touched) - set(emptied):
-            self._drop_private_data(conversation_id)
+            self._drop_summaries(conversation_id)
         state_kept = bool(rows and sql("SELECT 1 FROM states WHERE key = :key", whose).fetchall())
         return Erased(
             sum(kind == "message" for _, kind in rows), jobs, touched, emptied, state_kept
@@ -220,7 +220,7 @@ class Eraser:
     def _speakers(self, key: str) -> set[str]:
         """The users who have written on a key, as far as anything still tells."""
         rows = self._sql(
-            f"""SELECT user FROM traces WHERE key = :key
+            f"""SELECT user FROM traces WHERE key = :key AND spoke
             UNION SELECT user FROM events WHERE {_OF_KEY} AND type = 'message' AND json_valid(body)
                 AND json_extract(body, '$.message.role') = 'user'
             UNION SELECT user FROM answered WHERE key = :key AND user != :key
@@ -238,12 +238,16 @@ class Eraser:
             ).rowcount
         )
 
-    def _drop_private_data(self, conversation_id: str) -> None:
-        """A responder may have summed up the user's words in what it kept with others' turns."""
+    def _drop_summaries(self, conversation_id: str) -> None:
+        """The title may sum up the user's words, and so may what was kept with others' turns."""
         for event in self._tables.load_events("conversation_id = ?", conversation_id):
             if isinstance(event, TurnOutcome) and event.private_data is not None:
                 body = dump_event(replace(event, private_data=None))
-                self._sql(
-                    "UPDATE events SET body = ?, checksum = ? WHERE position = ?",
-                    (body, self._tables.checksum(body), int(event.cursor)),
-                )
+            elif event.type == "ended" and event.title is not None:
+                body = dump_event(replace(event, title=None))
+            else:
+                continue
+            self._sql(
+                "UPDATE events SET body = ?, checksum = ? WHERE position = ?",
+                (body, self._tables.checksum(body), int(event.cursor)),
+            )

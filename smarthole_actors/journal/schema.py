@@ -100,6 +100,11 @@ ALTER TABLE events ADD COLUMN checksum INTEGER;
 UPDATE events SET checksum = checksum(CAST(body AS BLOB));
 CREATE INDEX traces_by_key ON traces (key);
 
+-- A message may be a user's without being their words: a record about them, or their timer's.
+ALTER TABLE traces ADD COLUMN spoke INTEGER NOT NULL DEFAULT 1;
+INSERT OR IGNORE INTO traces
+    SELECT user, conversation_id, key, 0 FROM events WHERE type = 'message' AND user NOT NULL;
+
 -- What an open conversation has beside its deadline. NULL stands for the usual.
 ALTER TABLE conversations ADD COLUMN details TEXT;
 UPDATE conversations SET details = '{{"user_spoke":false}}' WHERE ended_at IS NULL AND NOT EXISTS (

@@ -367,8 +367,8 @@ class Store:
             self.pruner.id_bytes += len(body)
             self._note_outcome(event)
         elif isinstance(event, MessageAdded):
-            if self.durable and event.message.role == "user":
-                tables.traces += (user, id_, key)
+            if self.durable and user is not None:
+                tables.traces += (user, id_, key, int(event.message.role == "user"))
             for attachment in event.message.attachments:
                 tables.database.execute(
                     "UPDATE attachments SET conversation_id = ? WHERE id = ?", (id_, attachment.id)

@@ -90,7 +90,11 @@ class Tables:
         # the copy of each page that would let it undo this one statement.
         self.events = self._rows(7, "INSERT OR FAIL INTO events VALUES {}")
         self.answered = self._rows(6, "REPLACE INTO answered VALUES {}")
-        self.traces = self._rows(3, "INSERT OR IGNORE INTO traces VALUES {}")
+        self.traces = self._rows(
+            4,
+            """INSERT INTO traces VALUES {} ON CONFLICT (user, conversation_id)
+            DO UPDATE SET spoke = 1 WHERE excluded.spoke AND NOT spoke""",
+        )
         self.jobs = self._rows(
             4, "INSERT INTO jobs (kind, key, conversation_id, position) VALUES {}"
         )

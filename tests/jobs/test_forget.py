@@ -214,3 +214,20 @@ async def test_replies_that_waited_behind_the_users_go_out(configure):
         await runtime.forget("ann")
         await runtime.wait_settled()
         assert delivered == ["re bob"]
+
+
+@virtual_time
+async def test_records_about_the_user_and_titles_go_from_shared_chats(configure):
+    async with open_runtime(configure(), responder=obey) as runtime:
+        for key in ("noted", "titled"):
+            await runtime.ask(key, "hello", user="bob")
+        await runtime.record("noted", "system", "SECRET", user="ann")
+        await runtime.ask("titled", "SECRET", user="ann")
+        await runtime.end("titled", title="SECRET")
+        await runtime.ask("own", "SECRET", user="ann")
+        await runtime.record("own", "assistant", "SECRET", user="staff")
+        await runtime.forget("ann")
+        for key in ("noted", "titled"):
+            assert await transcripts(runtime, key) == [["hello", "re hello"]]
+            assert "SECRET" not in repr(await runtime.history(key))
+        assert await runtime.history("own") == []
