@@ -76,7 +76,7 @@ class Conversations:
         """Take up the deadlines, the mail and the timers that an earlier run left."""
         now = self.now()
         open_conversations, pending = await self.journal.read(
-            lambda store: (store.open_conversations(), store.pending_mail(now))
+            lambda store: (store.open_conversations(now), store.pending_mail(now))
         )
         # No await from here on, or a deadline could fire before the mail that beat it is back.
         now = self.now()

@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from smarthole_actors.events import Outcome
 from smarthole_actors.journal.codec import dump_time, load_time
@@ -92,10 +92,11 @@ class JobTables:
     def outcome_to_deliver(self, job_id: int) -> Outcome | None:
         """`None` if it is damaged."""
         row = self._sql(
-            f"SELECT position, {BODY} FROM jobs JOIN events USING (position) WHERE id = ?",
+            f"""SELECT jobs.key, position, {BODY} FROM jobs JOIN events USING (position)
+            WHERE id = ?""",
             (job_id,),
         ).fetchone()
-        return None if row is None else cast(Outcome | None, self._tables.load_event(*row))
+        return None if row is None else self._tables.load_outcome(*row)
 
     def plan(self, job_id: int) -> str | None:
         row = self._sql(f"SELECT {BODY} FROM plans WHERE job_id = ?", (job_id,)).fetchone()

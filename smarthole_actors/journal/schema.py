@@ -110,6 +110,10 @@ ALTER TABLE conversations ADD COLUMN details TEXT;
 UPDATE conversations SET details = '{{"user_spoke":false}}' WHERE ended_at IS NULL AND NOT EXISTS (
     SELECT 1 FROM events WHERE conversation_id = conversations.id AND type = 'message'
     AND json_valid(body) AND json_extract(body, '$.message.role') = 'user');
+-- Of the deadline and the details, end to end.
+ALTER TABLE conversations ADD COLUMN checksum INTEGER;
+UPDATE conversations SET checksum = checksum(CAST(deadline || coalesce(details, '') AS BLOB))
+    WHERE ended_at IS NULL;
 
 -- Mail and jobs are marked while they run, so that a start can tell what a crash cut off. Such a
 -- suspect runs beside at most `company` - 1 others. `crashes` counts those that were its fault.

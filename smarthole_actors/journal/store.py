@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple, TypeAlias, cast
+from typing import NamedTuple, TypeAlias
 
 from smarthole_actors.errors import StorageError
 from smarthole_actors.events import (
@@ -182,6 +182,7 @@ class Store:
             )
             deadline = dump_time(opened.deadline)
             tables.conversations += (opened.conversation_id, key, tables.owner, deadline, details)
+            tables.conversations.append(tables.checksum(f"{deadline}{details or ''}"))
         if self.durable:
             for message_id in commit.started:
                 tables.started += (key, message_id)
@@ -193,17 +194,22 @@ class Store:
             self.jobs.owed += not self.durable  # Its transaction may be a while.
         self._apply_to_key(commit)
 
-    def open_conversations(self) -> list[tuple[str, Open]]:
-        """By key, in order of deadline."""
+    def open_conversations(self, now: datetime) -> list[tuple[str, Open]]:
+        """By key, in order of deadline. One that is damaged is due to end `now`."""
         rows = self._sql(
-            """SELECT key, id, deadline, details FROM conversations
-            WHERE owner = ? AND ended_at IS NULL ORDER BY deadline, number""",
+            """SELECT key, id, deadline, CAST(details AS BLOB),
+                CAST(deadline || coalesce(details, '') AS BLOB), checksum
+            FROM conversations WHERE owner = ? AND ended_at IS NULL ORDER BY deadline, number""",
             (self.tables.owner,),
         )
-        return [
-            (key, Open(id_, load_time(deadline), DETAILS.validate_json(more) if more else USUAL))
-            for key, id_, deadline, more in rows
-        ]
+        found = []
+        for key, id_, deadline, more, both, checksum in rows:
+            if self.tables.load(bytes, both, checksum, f"the open conversation of {key!r}"):
+                details = DETAILS.validate_json(more) if more else USUAL
+                found.append((key, Open(id_, load_time(deadline), details)))
+            else:
+                found.append((key, Open(id_, now)))
+        return found
 
     def pending_mail(self, now: datetime) -> list[PendingMail]:
         """The turns that had begun, and then the rest in order of acceptance."""
@@ -246,7 +252,7 @@ class Store:
             return {}
         found = {
             # A message whose outcome is damaged has still been run, and must not be run again.
-            (key, id_): cast(Outcome | None, self.tables.load_event(*event))
+            (key, id_): self.tables.load_outcome(key, *event)
             or TurnFailure(key, "", load_time(at), user, (id_,), "", (), DAMAGED)
             for key, id_, user, at, *event in rows
             if event[1] is not None
@@ -374,7 +380,7 @@ class Store:
                     "UPDATE attachments SET conversation_id = ? WHERE id = ?", (id_, attachment.id)
                 )
         elif event.type == "ended":
-            tables.ended += (id_, key, tables.owner, dump_time(event.at), None)
+            tables.ended += (id_, key, tables.owner, dump_time(event.at), None, None)
             self.pruner.ending_keys.append(key)
 
     def _note_outcome(self, outcome: Outcome) -> None:

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple, TypeVar
 
-from smarthole_actors.events import MessageAdded, StoredEvent, stamp
+from smarthole_actors.events import MessageAdded, Outcome, StoredEvent, TurnOutcome, stamp
 from smarthole_actors.journal.codec import load_event
 from smarthole_actors.records import Message
 
@@ -81,11 +81,12 @@ class Tables:
             WHERE number IN ({_MAIL_NUMBERS})""",
         )
         self.finished = self._rows(2, f"DELETE FROM mail WHERE number IN ({_MAIL_NUMBERS})")
-        conversations = """INSERT INTO conversations (id, key, owner, deadline, details) VALUES {}
-            ON CONFLICT (id) DO UPDATE SET details = excluded.details,"""
-        self.conversations = self._rows(5, f"{conversations} deadline = excluded.deadline")
+        conversations = """INSERT INTO conversations (id, key, owner, deadline, details, checksum)
+            VALUES {} ON CONFLICT (id)
+            DO UPDATE SET details = excluded.details, checksum = excluded.checksum,"""
+        self.conversations = self._rows(6, f"{conversations} deadline = excluded.deadline")
         # An ending has a row by now, and brings its time in the place of the deadline.
-        self.ended = self._rows(5, f"{conversations} ended_at = excluded.deadline")
+        self.ended = self._rows(6, f"{conversations} ended_at = excluded.deadline")
         # Any error rolls the transaction back. FAIL, with the foreign key deferred, spares SQLite
         # the copy of each page that would let it undo this one statement.
         self.events = self._rows(7, "INSERT OR FAIL INTO events VALUES {}")
@@ -179,6 +180,17 @@ class Tables:
 
     def load_event(self, position: int, body: bytes, checksum: int) -> StoredEvent | None:
         return self.load(lambda it: load_event(position, it), body, checksum, f"event {position}")
+
+    def load_outcome(self, key: str, position: int, body: bytes, checksum: int) -> Outcome | None:
+        """A damaged position leads to a sound event, which may be another chat's."""
+
+        def parse(body: bytes) -> Outcome:
+            event = load_event(position, body)
+            if not isinstance(event, TurnOutcome) or event.key != key:
+                raise ValueError(position)
+            return event
+
+        return self.load(parse, body, checksum, f"event {position}")
 
     def _rows(self, columns: int, statement: str) -> list[object]:
         values: list[object] = []

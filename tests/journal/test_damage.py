@@ -1,6 +1,7 @@
 """Files that rot, vanish or are copied while a runtime uses them."""
 
 import shutil
+import sqlite3
 import sys
 from contextlib import closing
 
@@ -8,7 +9,7 @@ import anyio
 import pytest
 from filelock import FileLock
 
-from smarthole_actors import StorageError, TurnFailed, open_runtime
+from smarthole_actors import InvalidInput, StorageError, TurnFailed, open_runtime
 from smarthole_actors.journal import database, journal
 from smarthole_actors.journal.store import Store
 from tests.hosts import obey, transcripts
@@ -141,3 +142,48 @@ async def test_the_log_shrinks_again_after_large_messages(with_vault):
         for _ in range(3):
             await runtime.ask("small", "hello")
         assert journal_of(with_vault()).with_name("journal.sqlite3-wal").stat().st_size <= 8 << 20
+
+
+@pytest.mark.parametrize(
+    "rot",
+    [
+        "details = replace(details, '1000', '9000')",
+        "details = replace(details, 'expires', x'ff')",
+        "deadline = deadline | 1 << 62",
+    ],
+)
+@virtual_time
+async def test_a_damaged_approval_or_deadline_ends_only_its_conversation(with_vault, caplog, rot):
+    async def respond(turn):
+        turn.request_approval("pay", 1000)
+        return str(turn.decision and turn.decision.arguments)
+
+    async with open_runtime(with_vault(), responder=respond) as runtime:
+        a, b = [(await runtime.ask(key, "buy")).approvals[0].id for key in "ab"]
+    with closing(sqlite3.connect(journal_of(with_vault()))) as file, file:
+        file.execute(f"UPDATE conversations SET {rot} WHERE key = 'a'")
+    async with open_runtime(with_vault(), responder=respond) as runtime:
+        await anyio.sleep(1)
+        with pytest.raises(InvalidInput):
+            await runtime.decide("a", a, approve=True)
+        assert (await runtime.history("a"))[0].ended_at
+        assert (await runtime.decide("b", b, approve=True)).text == "1000"
+    assert "the open conversation of 'a' is damaged" in caplog.text
+
+
+@virtual_time
+async def test_a_damaged_position_gives_nobody_another_chats_reply(with_vault):
+    async def down(_):
+        raise ConnectionError
+
+    async with open_runtime(with_vault(), responder=obey, deliver=down) as runtime:
+        for key in "ab":
+            await runtime.ask(key, key, message_id="m")
+    with closing(sqlite3.connect(journal_of(with_vault()))) as file, file:
+        for table in ("jobs", "answered"):
+            file.execute(f"UPDATE {table} SET position = position + 2 WHERE key = 'a'")
+    delivered = []
+    async with open_runtime(with_vault(), responder=obey, deliver=delivered.append) as runtime:
+        with pytest.raises(TurnFailed, match="damaged"):
+            await runtime.ask("a", "a", message_id="m")
+    assert [each.text for each in delivered] == ["re b"]

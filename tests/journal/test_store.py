@@ -76,14 +76,14 @@ def test_mail_is_pending_in_order_and_counts_its_attempts(new_store):
         store.apply(Commit("k", Open("c", NOON), added, opens=bool(added), started=("z",)))
         assert len(store.pending_mail(NOON)) == 2
     assert [(m.content, m.attempts) for m in store.pending_mail(NOON)] == [(first, 2), (second, 0)]
-    assert store.open_conversations() == [("k", Open("c", NOON))]
+    assert store.open_conversations(NOON) == [("k", Open("c", NOON))]
 
 
 @pytest.mark.parametrize("new_store", ["sqlite"], indirect=True)
 def test_an_answered_turn_leaves_a_deadline_and_no_mail(new_store):
     store = new_store()
     turn(store, "c")
-    assert (store.pending_mail(NOON), store.open_conversations()) == (
+    assert (store.pending_mail(NOON), store.open_conversations(NOON)) == (
         [],
         [("k", Open("c", NOON + DAY))],
     )
