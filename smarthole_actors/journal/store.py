@@ -356,7 +356,9 @@ class Store:
 
     def _apply_to_key(self, commit: Commit) -> None:
         if commit.heard_at is not None:
-            self.keys.hear(commit.key, commit.heard_at)
+            for event in commit.events:  # A timer may have been set between merged messages.
+                if event.type == "message":
+                    self.keys.hear(commit.key, event.at)
         if commit.state is not None:
             self.keys.set_state(commit.key, commit.state)
         if commit.timers:

@@ -187,3 +187,13 @@ async def test_a_key_has_a_limit_of_timers(configure):
             await runtime.schedule("a", "more", after=999)
         with pytest.raises(TurnFailed, match="100 timers"):
             await runtime.ask("a", "nudge")
+
+
+@virtual_time
+async def test_a_later_message_of_a_merged_turn_drops_a_timer_too(configure):
+    async with open_runtime(configure(on_busy="merge", merge_window=5), responder=obey) as runtime:
+        await runtime.tell("a", "one")
+        await runtime.schedule("a", "nudge", after=60, unless_message=True)
+        await anyio.sleep(1)
+        assert (await runtime.ask("a", "two")).text == "re one\ntwo"
+        assert await runtime.timers("a") == []
