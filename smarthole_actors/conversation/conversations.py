@@ -16,6 +16,7 @@ from smarthole_actors.conversation.timers import TimerQueue
 from smarthole_actors.conversation.turn import Turn, TurnEnvironment
 from smarthole_actors.errors import StorageError
 from smarthole_actors.events import StoredEvent
+from smarthole_actors.journal.codec import load_time
 from smarthole_actors.journal.commit import Commit, OwedJob
 from smarthole_actors.journal.journal import Call, Journal, OnTrouble
 from smarthole_actors.journal.store import MessageRef, PendingMail
@@ -75,14 +76,22 @@ class Conversations:
     async def recover(self) -> None:
         """Take up the deadlines, the mail and the timers that an earlier run left."""
         now = self.now()
-        open_conversations, pending = await self.journal.read(
-            lambda store: (store.open_conversations(now), store.pending_mail(now))
+        open_conversations, pending, overdue = await self.journal.read(
+            lambda store: (
+                store.open_conversations(now),
+                store.pending_mail(now),
+                store.keys.overdue_beside_mail(now),
+            )
         )
         # No await from here on, or a deadline could fire before the mail that beat it is back.
         now = self.now()
         for key, state in open_conversations:
             self._actor(key).resume(state, now)
         for each in pending:
+            # A timer that had its place ahead of this mail keeps it.
+            timers = None if each.attempts else overdue.get(each.key)
+            while timers and load_time(timers[0].due) < each.accepted_at:
+                self.actors.post(each.key, Fire(timers.pop(0), counted=False))
             self.actors.post(each.key, self._recovered(each))
         self.expiry.work_off()
         self.timers.start()

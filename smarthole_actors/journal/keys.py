@@ -88,6 +88,18 @@ class KeyTables:
         )
         return [DueTimer(*row) for row in rows]
 
+    def overdue_beside_mail(self, now: datetime) -> dict[str, list[DueTimer]]:
+        """For each key that has mail, the timers that are due, the soonest first."""
+        rows = self._tables.sql(
+            """SELECT due, id, key, name FROM (SELECT DISTINCT key FROM mail) CROSS JOIN timers
+            USING (key) WHERE +owner = ? AND due <= ?""",
+            (self._tables.owner, dump_time(now)),
+        )
+        found: dict[str, list[DueTimer]] = {}
+        for timer in map(DueTimer._make, sorted(rows)):
+            found.setdefault(timer.key, []).append(timer)
+        return found
+
     def take_timer(self, wanted: DueTimer) -> Timer | None:
         """Remove it, unless it has been dropped or replaced."""
         rows = self._tables.sql(

@@ -56,6 +56,10 @@ class PendingMail(NamedTuple):
     suspicion: Suspicion
     damaged: bool
 
+    @property
+    def accepted_at(self) -> datetime:
+        return self.content.at if isinstance(self.content, Message) else self.content.requested_at
+
 
 def sent_id(message_id: str) -> str:
     """The ids given to `send` are known apart from those of the users' messages."""

@@ -197,3 +197,17 @@ async def test_a_later_message_of_a_merged_turn_drops_a_timer_too(configure):
         await anyio.sleep(1)
         assert (await runtime.ask("a", "two")).text == "re one\ntwo"
         assert await runtime.timers("a") == []
+
+
+@virtual_time
+async def test_a_timer_keeps_its_place_among_the_mail_across_a_crash():
+    async with open_simulation(responder=obey) as simulation:
+        await simulation.runtime.schedule("a", "t", after=2, text="timer")
+        for text in ("sleep:10", "earlier"):
+            await simulation.runtime.tell("a", text)
+        await simulation.advance(4)
+        await simulation.runtime.tell("a", "later")
+        await simulation.crash()
+        await simulation.advance(20)
+        (texts,) = await transcripts(simulation.runtime, "a")
+        assert texts[::2] == ["sleep:10", "earlier", "timer", "later"]
