@@ -11,7 +11,12 @@ from typing import get_args
 from smarthole_actors.actors.loops import Promise
 from smarthole_actors.actors.supervisor import run_to_the_end
 from smarthole_actors.conversation.conversations import Conversations
-from smarthole_actors.conversation.lifecycle import decision, decision_id, pending_approval
+from smarthole_actors.conversation.lifecycle import (
+    decision,
+    decision_id,
+    is_kept_for_a_decision,
+    pending_approval,
+)
 from smarthole_actors.conversation.mail import End, Erase, Mail, Record
 from smarthole_actors.conversation.schedule import check_room
 from smarthole_actors.conversation.sending import SendingActor, already_sent
@@ -339,6 +344,8 @@ class Inbox:
                 raise not_pending_error(made.id)
             decided = decision(pending, made.approved, made.reason, now)
             message = replace(decided, traceparent=sent.traceparent)
+        elif is_kept_for_a_decision(conversations.state(mail.key), sent.id):
+            raise InvalidInput(f"The message_id {sent.id!r} belongs to an approval. Use another.")
         else:
             message = dated(sent, now)
         if conversations.environment.settings.on_busy == "interrupt" and not from_own_turn:

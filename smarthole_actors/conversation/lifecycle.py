@@ -78,6 +78,13 @@ def decision_id(approval_id: str) -> str:
     return f"decision:{approval_id}"
 
 
+def is_kept_for_a_decision(state: State, message_id: str) -> bool:
+    """Other mail with such an id would make the decision count as a repeat, and run nothing."""
+    if state is None or not state.details.approvals:
+        return False
+    return any(decision_id(each.approval.id) == message_id for each in state.details.approvals)
+
+
 def pending_approval(state: State, approval_id: str) -> PendingApproval | None:
     approvals = state.details.approvals if state else ()
     return next((each for each in approvals if each.approval.id == approval_id), None)

@@ -140,3 +140,12 @@ async def test_forgetting_takes_a_users_own_chat_whole(configure, key):
         await until_blocked()
         left = await runtime.history(key), await runtime.state(key), await runtime.timers(key)
         assert (left, runtime.statistics().open_conversations) == (([], {}, []), 0)
+
+
+@virtual_time
+async def test_a_message_cannot_use_up_the_id_of_a_decision(configure):
+    async with open_runtime(configure(), responder=refunder) as runtime:
+        (approval,) = (await runtime.ask("a", "refund")).approvals
+        with pytest.raises(InvalidInput, match="belongs to an approval"):
+            await runtime.ask("a", "hello", message_id=f"decision:{approval.id}")
+        assert "True" in (await runtime.decide("a", approval.id, approve=True)).text
