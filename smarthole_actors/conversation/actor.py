@@ -160,7 +160,7 @@ class ConversationActor(Actor[Command, Any]):
             if (company := first.suspicion.company) is not None and first.cause is None:
 
                 async def get_place() -> bool:
-                    await suspects.wait_for_place(company)
+                    await suspects.wait_for_place(company, self._key)
                     return True
 
                 if (await first.task.run(get_place)).value:

@@ -3,7 +3,7 @@
 import functools
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from datetime import timedelta
 from typing import get_args
@@ -86,7 +86,7 @@ class Inbox:
     async def ask(self, mail: Mail, *, may_repeat: bool, wait: bool) -> Reply:
         self._actors.refuse_deadlock(mail.key)
         mail.awaited_inside = inside = self._supervisor.is_inside()
-        with self.lending_slot():
+        with self._waiting_for(mail.key):
             mail = await self._accept(mail, may_repeat=may_repeat, wait=wait)
             mail.awaited_inside |= inside
             if mail.outcome.done:
@@ -95,7 +95,7 @@ class Inbox:
         return reply_or_raise(outcome, mail.cause)
 
     async def tell(self, mail: Mail, *, may_repeat: bool, wait: bool) -> Receipt:
-        with _NOTHING_TO_LEND if self._actors.has_room(mail.key) else self.lending_slot():
+        with _NOTHING_TO_LEND if self._actors.has_room(mail.key) else self._waiting_for(mail.key):
             first = await self._accept(mail, may_repeat=may_repeat, wait=wait)
         duplicate = first is not mail or mail.repeats
         if not duplicate:
@@ -165,7 +165,7 @@ class Inbox:
             dated(record.message, now())
 
         recorded: Promise[None] = Promise(self._loop)
-        with self.lending_slot():
+        with self._waiting_for(key):
             await self._actors.send(key, record, recorded, on_accept=on_accept)
             await self._actors.wait_on(key, recorded)
 
@@ -184,7 +184,7 @@ class Inbox:
             end = self._accept_end(key, EndRequest(self._supervisor.now(), title))
         self._ends_awaited[end] += 1
         try:
-            with self.lending_slot():
+            with self._waiting_for(key):
                 await self._actors.wait_on(key, end.done)
         finally:
             self._ends_awaited[end] -= 1
@@ -246,7 +246,8 @@ class Inbox:
         self._actors.refuse_deadlock(key)
         erased: Promise[Erased] = Promise(self._loop)
         self._actors.post(key, Erase(user), erased)
-        return await self._actors.wait_on(key, erased)
+        with self._conversations.suspects.letting_through(key):
+            return await self._actors.wait_on(key, erased)
 
     def close(self) -> None:
         """Release whoever still waits for a reply."""
@@ -271,11 +272,19 @@ class Inbox:
 
     def lending_slot(self) -> AbstractContextManager[None]:
         """For a wait on other work, which a turn that kept its slot could hold up for ever."""
-        self._conversations.suspects.give_up_place()
         slots = self._conversations.slots
         if slots is None or (key := self._actors.handling_key()) is None:
             return _NOTHING_TO_LEND
         return slots.lend(key)
+
+    def _waiting_for(self, key: str) -> AbstractContextManager[object]:
+        """Work that waits for a key must hold nothing back that the key needs to get on."""
+        if not self._supervisor.is_inside():
+            return _NOTHING_TO_LEND
+        with ExitStack() as held:
+            held.enter_context(self._conversations.suspects.letting_through(key))
+            held.enter_context(self.lending_slot())
+            return held.pop_all()
 
     @property
     def _limit(self) -> int:

@@ -85,12 +85,13 @@ class SuspectGate:
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._inside: Counter[int] = Counter()
-        self._waiting: deque[tuple[int, Promise[None]]] = deque()
+        self._waiting: deque[tuple[int, Promise[None], str | None]] = deque()
+        self._awaited: Counter[str | None] = Counter()
         self._company: ContextVar[list[int] | None] = ContextVar("company", default=None)
 
-    async def wait_for_place(self, company: int) -> None:
-        """`placed` must follow."""
-        place: tuple[int, Promise[None]] = (company, Promise(self._loop))
+    async def wait_for_place(self, company: int, key: str | None = None) -> None:
+        """`placed` must follow. A turn gives its `key`."""
+        place: tuple[int, Promise[None], str | None] = (company, Promise(self._loop), key)
         self._waiting.append(place)
         self._admit()
         try:
@@ -113,6 +114,18 @@ class SuspectGate:
             if held:
                 self._leave(held.pop())
 
+    @contextmanager
+    def letting_through(self, key: str) -> Iterator[None]:
+        """For work that waits for this key, and may itself hold the place that the key needs."""
+        self._awaited[key] += 1
+        self._admit()
+        try:
+            yield
+        finally:
+            self._awaited[key] -= 1
+            if not self._awaited[key]:
+                del self._awaited[key]
+
     def give_up_place(self) -> None:
         """For a suspect that is about to wait for other work, which may be waiting here."""
         if held := self._company.get():
@@ -123,7 +136,13 @@ class SuspectGate:
         self._admit()
 
     def _admit(self) -> None:
+        if self._awaited:
+            for place in [each for each in self._waiting if each[2] in self._awaited]:
+                self._let_in(place)
         while self._waiting and self._inside.total() < min([self._waiting[0][0], *self._inside]):
-            company, admitted = self._waiting.popleft()
-            self._inside[company] += 1
-            admitted.resolve(None)
+            self._let_in(self._waiting[0])
+
+    def _let_in(self, place: tuple[int, Promise[None], str | None]) -> None:
+        self._waiting.remove(place)
+        self._inside[place[0]] += 1
+        place[1].resolve(None)

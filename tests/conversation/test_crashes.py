@@ -221,3 +221,24 @@ async def test_steps_go_with_their_turn_and_their_results_must_be_json(configure
         assert isinstance(caught.value.__cause__, InvalidInput)
         left = await runtime._journal.read(lambda s: s.tables.number("SELECT count(*) FROM steps"))
     assert left == 0
+
+
+@virtual_time
+async def test_turns_that_ask_another_key_and_then_kill_the_process_are_found_out():
+    async def respond(turn):
+        await anyio.sleep(0.1)
+        if turn.text == "poison":
+            await simulation.runtime.ask(f"helper of {turn.key}", "hello")
+            poisoned.append(True)
+            await anyio.sleep_forever()
+        return await obey(turn)
+
+    poisoned = []
+    async with open_simulation(responder=respond) as simulation:
+        for key, text in (("a", "poison"), ("b", "poison"), ("c", "sleep:5")):
+            await simulation.runtime.tell(key, text)
+        assert await crash_whenever(simulation, poisoned) <= 8
+    assert [event.key for event in simulation.run.events if event.type == "turn_failed"] == [
+        "a",
+        "b",
+    ]
