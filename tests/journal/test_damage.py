@@ -119,7 +119,7 @@ async def test_a_second_writer_waits_out_the_runtimes_commits_and_checkpoints(
 async def test_a_conversation_larger_than_the_cache_is_not_read_back_for_each_turn(
     with_vault, monkeypatch
 ):
-    monkeypatch.setattr(journal, "TRANSCRIPT_CACHE_BYTES", 100_000)
+    monkeypatch.setattr(journal, "TRANSCRIPT_CACHE_BYTES", 1_100_000)
     reads, read = [], Store.next_events
     monkeypatch.setattr(Store, "next_events", lambda *a, **k: reads.append(1) or read(*a, **k))
     async with open_runtime(with_vault(), responder=obey) as runtime:
