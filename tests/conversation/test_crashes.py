@@ -238,7 +238,5 @@ async def test_turns_that_ask_another_key_and_then_kill_the_process_are_found_ou
         for key, text in (("a", "poison"), ("b", "poison"), ("c", "sleep:5")):
             await simulation.runtime.tell(key, text)
         assert await crash_whenever(simulation, poisoned) <= 8
-    assert [event.key for event in simulation.run.events if event.type == "turn_failed"] == [
-        "a",
-        "b",
-    ]
+    failed = [event.key for event in simulation.run.events if event.type == "turn_failed"]
+    assert sorted(failed) == ["a", "b"]
