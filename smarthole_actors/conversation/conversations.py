@@ -88,6 +88,8 @@ class Conversations:
         for key, state in open_conversations:
             self._actor(key).resume(state, now)
         for each in pending:
+            if each.attempts and (begun := self.state(each.key)) is not None:
+                begun.answering = True  # So that no `send` ends it while the rerun waits.
             # A timer that had its place ahead of this mail keeps it.
             timers = None if each.attempts else overdue.get(each.key)
             while timers and load_time(timers[0].due) < each.accepted_at:

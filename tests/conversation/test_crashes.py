@@ -240,3 +240,25 @@ async def test_turns_that_ask_another_key_and_then_kill_the_process_are_found_ou
         assert await crash_whenever(simulation, poisoned) <= 8
     failed = [event.key for event in simulation.run.events if event.type == "turn_failed"]
     assert sorted(failed) == ["a", "b"]
+
+
+@virtual_time
+async def test_a_send_does_not_end_the_conversation_of_a_turn_that_waits_to_run_again():
+    async def respond(turn):
+        if turn.decision:
+            await anyio.sleep(10)
+        else:
+            turn.request_approval("pay")
+        return "ok"
+
+    async with open_simulation(Settings(approval_timeout="2h"), responder=respond) as simulation:
+        for key in "ab":
+            await simulation.runtime.ask(key, "buy")
+        await simulation.advance(7_200)
+        for _ in range(2):
+            await simulation.advance(1)
+            await simulation.crash()
+        for key in "ab":
+            await simulation.runtime.send(key, "note")
+        await simulation.advance(30)
+        assert [len(await simulation.runtime.history(key)) for key in "ab"] == [1, 1]
