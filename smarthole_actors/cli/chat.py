@@ -316,5 +316,6 @@ class _ClusterChat(_TerminalChat):
         return (await self._chats._standing(self._key)).is_open
 
     async def _awaits_review(self) -> bool:
-        owed = (await self._chats._standing(self._key)).owed
+        standing = await self._chats._standing(self._key)
+        owed = set(standing.owed) - set(standing.delayed)
         return any(name.startswith(f"{RETROSPECTION} ") for name in owed)

@@ -54,6 +54,13 @@ async def worker(
         str, typer.Option(metavar="URL", help="Restate's admin API, to register with.")
     ] = "http://127.0.0.1:9070",
     register: Annotated[bool, typer.Option(help="Tell Restate of this worker's address.")] = True,
+    application: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="The same on all workers. By default, the responder's."),
+    ] = None,
+    take_over: Annotated[
+        bool, typer.Option("--take-over", help="Change the cluster's application or vault.")
+    ] = False,
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Where to listen. See --identity-key.")
     ] = "127.0.0.1",
@@ -100,13 +107,18 @@ async def worker(
         load_code("--deliver", deliver),
     )
     with listen(host, port, shared=share_port) as listener:
-        url = advertise or _url_of(listener)
-        async with workers.open_worker(
-            blueprint, listener, ingress_url=cluster, identity_keys=keys
-        ):
+        opening = workers.open_worker(
+            blueprint,
+            listener,
+            url=advertise or _url_of(listener),
+            ingress_url=cluster,
+            admin_url=admin if register else None,
+            application=application or responder or "agent",
+            takes_over=take_over,
+            identity_keys=keys,
+        )
+        async with opening as url:
             with until_terminated():
-                if register:
-                    await workers.register(admin, url)
                 say(f"Working at {url}" + (", and registered." if register else "."), "bold")
                 await anyio.sleep_forever()
     return ExitStatus.TERMINATED

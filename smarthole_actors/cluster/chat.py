@@ -2,35 +2,43 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from datetime import timedelta
+from datetime import datetime
+from typing import Any
 
 import restate
 from pydantic import ValidationError
+from restate.serde import BytesSerde
 
-from smarthole_actors.cluster.driver import Driver, Timer
-from smarthole_actors.cluster.durable import MARGIN, counted_step, moment, virtual_object
+from smarthole_actors.cluster import errands, forget
+from smarthole_actors.cluster.driver import Alarm, Driver, SentId
+from smarthole_actors.cluster.durable import ANSWER_KEPT, MARGIN, call, moment, virtual_object
 from smarthole_actors.cluster.environment import WorkerEnvironment
-from smarthole_actors.cluster.ledger import HEAD, Ledger, Running
-from smarthole_actors.cluster.turn import StoredResult, TurnStep
+from smarthole_actors.cluster.ledger import HEAD, Ledger, sent_name
+from smarthole_actors.cluster.turn import ClusterTurn
 from smarthole_actors.cluster.wire import (
     CHAT,
     Cancelled,
+    Done,
     EndRequest,
     Excerpt,
+    KeyState,
     Letter,
+    MessageId,
     Nothing,
+    Person,
     Reading,
     Settled,
     Stored,
+    Target,
+    Timers,
+    Verdict,
     address_of,
 )
-from smarthole_actors.conversation.validation import random_id
+from smarthole_actors.conversation.lifecycle import decision, pending_approval
+from smarthole_actors.conversation.validation import not_pending_error, random_id
 from smarthole_actors.events import Reply
 from smarthole_actors.journal.codec import load_event, load_message
 from smarthole_actors.records import Message
-
-# Long enough for a caller who lost the answer to ask again.
-_ANSWER_KEPT = timedelta(minutes=10)
 
 
 class Chat:
@@ -39,69 +47,103 @@ class Chat:
 
     def service(self) -> restate.VirtualObject:
         settings = self._environment.settings
-        chat = virtual_object(CHAT, state_preload=[HEAD], idempotency_retention=_ANSWER_KEPT)
-        chat.handler(
-            inactivity_timeout=settings.turn_timeout + MARGIN,
-            abort_timeout=MARGIN,
-            idempotency_retention=settings.dedupe_window,
-        )(self.turn)
-        for public in (self.end, self.watch):
+        chat = virtual_object(CHAT, state_preload=[HEAD], idempotency_retention=ANSWER_KEPT)
+        with_a_turn: dict[str, Any] = {
+            "inactivity_timeout": settings.turn_timeout + MARGIN,
+            "abort_timeout": MARGIN,
+        }
+        for mail in (self.turn, self.decide):
+            chat.handler(idempotency_retention=settings.dedupe_window, **with_a_turn)(mail)
+        chat.handler(ingress_private=True, **with_a_turn)(self.expire)
+        for public in (self.record, self.end, self.watch, self.upgrade):
             chat.handler()(public)
-        for private in (self.expire, self.settle):
+        for private in (self.settle, self.delay, self.run_errand, self.release_id, self.erase):
             chat.handler(ingress_private=True)(private)
-        chat.handler(kind="shared")(self.read)
-        chat.handler(kind="shared")(self.cancel)
+        chat.handler(ingress_private=True)(errands.release_errand)
+        for shared in (self.read, self.state, self.timers, self.sent, self.cancel, errands.errand):
+            chat.handler(kind="shared")(shared)
         return chat
+
+    # What may run a turn
 
     async def turn(self, ctx: restate.ObjectContext, letter: Letter) -> Stored:
         message = _message_in(letter, ctx.key())
-        ledger, run_id = await Ledger.open(ctx), random_id()
-        began = await moment(ctx, self._environment.policy, run_id)
-        driver = Driver(ctx, ledger, began)
+        if message.user is None:
+            raise restate.TerminalError("This message has no user. Send it with connect().", 400)
+        ledger, driver, is_first_run = await self._open(ctx)
+        turn = ClusterTurn(self._environment, ctx, ledger, driver)
+        return await turn.answer(letter.key, _dated(message, driver.now), is_first_run=is_first_run)
 
-        message = replace(message, at=min(message.at, began.now))  # The caller's clock may be fast.
-        stop_id, stop = ctx.awakeable(type_hint=Nothing)
-        running = Running(
-            invocation=ctx.request().id,
-            stop=stop_id,
-            message_id=message.id,
-            user=message.user or letter.key,
-        )
-        driver.begin(letter.key, message, running)
-        await driver.keep()
+    async def decide(self, ctx: restate.ObjectContext, verdict: Verdict) -> Done:
+        ledger, driver, is_first_run = await self._open(ctx)
+        made = verdict.decision
+        if (pending := pending_approval(driver.state, made.id)) is None:
+            await driver.keep()
+            return Done(refusal=str(not_pending_error(made.id)))
+        message = decision(pending, made.approved, made.reason, min(verdict.at, driver.now))
+        turn = ClusterTurn(self._environment, ctx, ledger, driver)
+        return Done(stored=await turn.answer(ledger.head.key, message, is_first_run=is_first_run))
 
-        events = await ledger.open_conversation()
-        step = TurnStep(self._environment.turns, events, stop)
-        recorded = await counted_step(
-            ctx,
-            "respond",
-            step.run,
-            run_id=run_id,
-            claimed_by=began.run_id,
-            meanwhile=step.listen_for_stop,
-        )
-        stored = driver.finish(StoredResult.model_validate_json(recorded).load())
+    async def expire(self, ctx: restate.ObjectContext, alarm: Alarm) -> None:
+        """The idle deadline, a timer or the end of an approval may have come."""
+        ledger, driver, is_first_run = await self._open(ctx)
+        if (message := await driver.wake(alarm)) is None:
+            await driver.keep()
+            return
+        turn = ClusterTurn(self._environment, ctx, ledger, driver)
+        await turn.answer(ledger.head.key, message, is_first_run=is_first_run)
+
+    # The other changes
+
+    async def record(self, ctx: restate.ObjectContext, letter: Letter) -> Nothing:
+        message = _message_in(letter, ctx.key())
+        _, driver, _ = await self._open(ctx)
+        driver.record(letter.key, _dated(message, driver.now))
         await driver.keep()
-        return stored
+        return Nothing()
 
     async def end(self, ctx: restate.ObjectContext, request: EndRequest) -> Nothing:
-        _, driver = await self._open(ctx)
+        _, driver, _ = await self._open(ctx)
         driver.end(request.requested_at, request.title)
         await driver.keep()
         return Nothing()
 
-    async def expire(self, ctx: restate.ObjectContext, timer: Timer) -> None:
-        _, driver = await self._open(ctx)
-        driver.expire(timer)
-        await driver.keep()
+    async def run_errand(self, ctx: restate.ObjectContext, ticket: errands.Ticket) -> None:
+        ledger, driver, _ = await self._open(ctx)
+        await errands.run_once(ctx, ledger, driver, ticket)
+
+    async def erase(self, ctx: restate.ObjectContext, person: Person) -> forget.ErasedKey:
+        ledger, driver, _ = await self._open(ctx)
+        erased = await forget.erase(ledger, driver, person.user)
+        if ledger.head.key:  # Or else the user's name would be stored as that of a key.
+            await driver.keep()
+        return erased
 
     async def settle(self, ctx: restate.ObjectContext, settled: Settled) -> None:
         """A reflection is over, well or not."""
-        ledger, driver = await self._open(ctx)
+        ledger, driver, _ = await self._open(ctx)
         ledger.head.owed.pop(settled.name, None)
-        if settled.event is not None:
+        ledger.head.delayed = [each for each in ledger.head.delayed if each != settled.name]
+        if settled.name in ledger.head.dropped:
+            ledger.head.dropped.remove(settled.name)
+        elif settled.event is not None:
             ledger.append(load_event(0, settled.event))
         await driver.keep()
+
+    async def delay(self, ctx: restate.ObjectContext, job: Settled) -> None:
+        """A reflection has begun to pause, so nobody should wait for it."""
+        ledger, driver, _ = await self._open(ctx)
+        ledger.head.delayed.append(job.name)
+        await driver.keep()
+
+    async def release_id(self, ctx: restate.ObjectContext, sent: SentId) -> None:
+        """The `dedupe_window` of a message that was given to `send` is over."""
+        if await ctx.get(name := sent_name(sent.message_id), type_hint=str) == str(sent.position):
+            ctx.clear(name)
+
+    async def upgrade(self, ctx: restate.ObjectContext, _: Nothing) -> None:
+        """Bring the key to this release's format, as any other change does too."""
+        await (await self._open(ctx))[1].keep()
 
     async def watch(self, ctx: restate.ObjectContext, _: Nothing) -> None:
         """Notify views from now on. A key that no view has ever opened saves those calls."""
@@ -109,23 +151,48 @@ class Chat:
         ledger.head.watched = True
         ledger.save(ctx)
 
+    # What waits for no turn
+
     async def read(self, ctx: restate.ObjectSharedContext, reading: Reading) -> Excerpt:
         return await (await Ledger.open(ctx)).read(reading)
 
+    async def state(self, ctx: restate.ObjectSharedContext, _: Nothing) -> KeyState:
+        return KeyState(state=await (await Ledger.open(ctx)).state())
+
+    async def timers(self, ctx: restate.ObjectSharedContext, _: Nothing) -> Timers:
+        ledger = await Ledger.open(ctx)
+        pending = sorted(ledger.head.timers.values(), key=lambda each: each.due)
+        return Timers(timers=await ledger.timers(pending))
+
+    async def sent(self, ctx: restate.ObjectSharedContext, asked: MessageId) -> Done:
+        return await (await Ledger.open(ctx)).already_sent(asked.message_id)
+
     async def cancel(self, ctx: restate.ObjectSharedContext, _: Nothing) -> Cancelled:
-        running = (await Ledger.open(ctx)).head.running
-        if running is None:
+        head = (await Ledger.open(ctx)).head
+        if (running := head.running) is None:
             return Cancelled(stopped=False)
         ctx.resolve_awakeable(running.stop, {})
-        try:
-            outcome = (await ctx.attach_invocation(running.invocation, type_hint=Stored)).event()
-        except restate.TerminalError:
-            return Cancelled(stopped=False)
-        return Cancelled(stopped=isinstance(outcome, Reply) and outcome.status == "cancelled")
+        with suppress(restate.TerminalError):  # It was killed, or is over already.
+            await ctx.attach_invocation(running.invocation, serde=BytesSerde())
+        since = Reading(after=head.position)
+        while True:
+            excerpt = await call(ctx, Target(CHAT, ctx.key(), "read"), since, Excerpt)
+            for event in [stored.event() for stored in excerpt.events]:
+                if isinstance(event, Reply) and event.message_id == running.message_id:
+                    return Cancelled(stopped=event.status == "cancelled")
+            if not excerpt.more:
+                return Cancelled(stopped=False)
+            since = Reading(after=excerpt.read_to)
 
-    async def _open(self, ctx: restate.ObjectContext) -> tuple[Ledger, Driver]:
-        ledger = await Ledger.open(ctx)
-        return ledger, Driver(ctx, ledger, await moment(ctx, self._environment.policy))
+    async def _open(self, ctx: restate.ObjectContext) -> tuple[Ledger, Driver, bool]:
+        """The last says whether this is the first run of the handler to have got so far."""
+        ledger, run_id = await Ledger.open(ctx), random_id()
+        began = await moment(ctx, self._environment.policy, run_id)
+        return ledger, await Driver.open(ctx, ledger, began), began.run_id == run_id
+
+
+def _dated(message: Message, now: datetime) -> Message:
+    return replace(message, at=min(message.at, now))  # The caller's clock may be fast.
 
 
 def _message_in(letter: Letter, address: str) -> Message:

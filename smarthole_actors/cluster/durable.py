@@ -2,25 +2,30 @@
 it the recorded result of each step. So all that can differ between runs is read inside a step.
 """
 
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Generator
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 import restate
 from pydantic import BaseModel
 
-from smarthole_actors.cluster.wire import Target
+from smarthole_actors.cluster.wire import Target, address_of
 from smarthole_actors.conversation.validation import random_id
-from smarthole_actors.errors import RuntimeClosed, describe
-from smarthole_actors.text import shorten
+from smarthole_actors.errors import InvalidInput
 
 M = TypeVar("M", bound=BaseModel)
 
 MARGIN = timedelta(minutes=1)
 """Added to our own timeouts, so that they come before Restate's."""
 
-_LONGEST_CAUSE = 2_000
+ANSWER_KEPT = timedelta(minutes=10)
+"""Long enough for a caller who lost the answer to ask again."""
+
+FAILED_JOBS_KEPT = timedelta(days=7)
+
+RECORD_LIMIT = 8 * 1024 * 1024
+"""Restate takes no message above 32 MiB, and would offer the work again for ever."""
 
 # By default Restate pauses an invocation after 70 attempts, and with it the whole key.
 RETRIES = restate.InvocationRetryPolicy(
@@ -35,6 +40,8 @@ class Policy(BaseModel):
     """The settings that decide which steps a handler takes."""
 
     idle_timeout: timedelta
+    approval_timeout: timedelta
+    dedupe_window: timedelta
     retention_count: int | None
     kinds: list[str]
     lanes: int
@@ -47,11 +54,6 @@ class Moment(BaseModel):
     now: datetime
     run_id: str
     policy: Policy
-
-
-class _Try(BaseModel):
-    claimed_by: str | None = None
-    result: str | None = None
 
 
 def virtual_object(name: str, **options: Any) -> restate.VirtualObject:
@@ -68,15 +70,10 @@ def step(
     return ctx.run_typed(name, action, restate.RunOptions(type_hint=kind))
 
 
-@contextmanager
-def failing_for_good() -> Iterator[None]:
-    """Restate tries a step again after any error but a terminal one, as after a lost connection."""
-    try:
-        yield
-    except RuntimeClosed:
-        raise
-    except Exception as failure:
-        raise restate.TerminalError(shorten(describe(failure), _LONGEST_CAUSE)) from failure
+def check_size(what: str, record: str) -> str:
+    if len(record.encode()) > RECORD_LIMIT:
+        raise InvalidInput(f"{what} is larger than a cluster's limit of {RECORD_LIMIT:,} bytes.")
+    return record
 
 
 async def moment(ctx: restate.Context, policy: Policy, run_id: str = "") -> Moment:
@@ -86,44 +83,36 @@ async def moment(ctx: restate.Context, policy: Policy, run_id: str = "") -> Mome
     return await step(ctx, "look at the clock", Moment, look)
 
 
-async def counted_step(
-    ctx: restate.Context,
-    name: str,
-    work: Callable[[int], Awaitable[str]],
-    *,
-    run_id: str,
-    claimed_by: str | None = None,
-    meanwhile: Callable[[restate.RestateDurableFuture[Any]], Awaitable[None]] | None = None,
-) -> str:
-    """A step whose work is told which attempt it is, from 1. Restate does not say.
-
-    A run does the work only once the journal holds its own claim, so the claims count the
-    attempts. `claimed_by` is a first claim that an earlier step has recorded.
-    """
-    attempt = int(claimed_by is not None)
-
-    async def claim_or_work() -> _Try:
-        if claimed_by != run_id:
-            return _Try(claimed_by=run_id)
-        return _Try(result=await work(attempt))
-
-    while True:
-        pending = step(ctx, name, _Try, claim_or_work)
-        if meanwhile is not None:
-            await meanwhile(pending)
-        tried = await pending
-        if tried.result is not None:
-            return tried.result
-        attempt, claimed_by = attempt + 1, tried.claimed_by
-
-
 def send(
-    ctx: restate.Context, target: Target, argument: BaseModel, delay: timedelta | None = None
+    ctx: restate.Context,
+    target: Target,
+    argument: BaseModel,
+    delay: timedelta | None = None,
+    *,
+    once: str | None = None,
 ) -> None:
     body = argument.model_dump_json().encode()
-    ctx.generic_send(target.service, target.handler, body, target.address, send_delay=delay)
+    ctx.generic_send(
+        *(target.service, target.handler, body, target.address),
+        send_delay=delay,
+        idempotency_key=once and address_of(once),
+    )
 
 
-async def call(ctx: restate.Context, target: Target, argument: BaseModel) -> None:
+def call(
+    ctx: restate.Context, target: Target, argument: BaseModel, answer: type[M]
+) -> Awaitable[M]:
+    """It begins at once, so several can be under way before the first is awaited."""
     body = argument.model_dump_json().encode()
-    await ctx.generic_call(target.service, target.handler, body, target.address)
+    return _Answer(ctx.generic_call(target.service, target.handler, body, target.address), answer)
+
+
+@dataclass(frozen=True)
+class _Answer(Generic[M]):
+    """Unlike a coroutine, it may go without being awaited, as when the handler is cut off."""
+
+    pending: Awaitable[bytes]
+    kind: type[M]
+
+    def __await__(self) -> Generator[Any, None, M]:
+        return self.kind.model_validate_json((yield from self.pending.__await__()))

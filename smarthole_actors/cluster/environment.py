@@ -7,6 +7,7 @@ from smarthole_actors.agent import Agent
 from smarthole_actors.cluster.durable import Policy
 from smarthole_actors.cluster.ingress import Ingress
 from smarthole_actors.cluster.reading import ClusterReader
+from smarthole_actors.cluster.runs import Runner
 from smarthole_actors.cluster.signals import SIGNALS, SignalLearner
 from smarthole_actors.conversation.turn import TurnEnvironment
 from smarthole_actors.errors import InvalidSettings
@@ -67,7 +68,8 @@ class WorkerEnvironment:
         self.ingress = ingress
         self.writer = writer = VaultWriter(supervisor, files) if files else None
 
-        learning = Learning(supervisor, writer, settings)
+        self.runner = Runner(supervisor.loop, settings.retry_for)
+        self.learning = learning = Learning(supervisor, writer, settings)
         # No worker sees all of a conversation's turns, so signals are a job here.
         unwatched = settings.replace(enable_struggle_signals=False)
         self.turns = TurnEnvironment(
@@ -87,6 +89,8 @@ class WorkerEnvironment:
             self.kinds[SIGNALS] = lambda: LearningActor(jobs, SignalLearner(settings))
         self.policy = Policy(
             idle_timeout=settings.idle_timeout,
+            approval_timeout=settings.approval_timeout,
+            dedupe_window=settings.dedupe_window,
             retention_count=settings.retention_count,
             kinds=[kind for kind in self.kinds if kind != DELIVERY],
             lanes=settings.max_concurrent_reflections,

@@ -58,14 +58,20 @@ class Ingress:
         sent = await self.post("/".join((*target, "send")), argument, _Sent, once=once)
         return sent.status == "Accepted"
 
+    async def get(self, path: str, answer: type[M]) -> M:
+        return await self._exchange(path, None, answer, None)
+
     async def post(
         self, path: str, argument: BaseModel, answer: type[M], *, once: str | None = None
     ) -> M:
-        headers = {"content-type": "application/json"}
+        return await self._exchange(path, argument.model_dump_json(), answer, once)
+
+    async def _exchange(self, path: str, body: str | None, answer: type[M], once: str | None) -> M:
+        headers = {"content-type": "application/json", "accept": "application/json"}
         if once is not None:
             headers["idempotency-key"] = address_of(once)
         with self._while_open():
-            response = await self._insist(path, argument.model_dump_json(), headers)
+            response = await self._insist(path, body, headers)
         if response.is_success:
             with suppress(ValidationError):
                 return answer.model_validate_json(response.content)
@@ -96,7 +102,7 @@ class Ingress:
                     self._scopes.discard(scope)
         raise RuntimeClosed("The connection is closed: its 'async with' block was left.")
 
-    async def _insist(self, path: str, body: str, headers: dict[str, str]) -> httpx.Response:
+    async def _insist(self, path: str, body: str | None, headers: dict[str, str]) -> httpx.Response:
         failures, give_up_at = 0, math.inf
         may_take_long = "idempotency-key" in headers and not path.endswith("/send")
         while True:
@@ -126,11 +132,15 @@ class Ingress:
             failures += 1
             await anyio.sleep(_BACKOFF.pause_after(failures))
 
-    async def _request(self, path: str, body: str, headers: dict[str, str]) -> httpx.Response:
+    async def _request(
+        self, path: str, body: str | None, headers: dict[str, str]
+    ) -> httpx.Response:
         client = self._idle.pop() if self._idle else new_client()
         try:
-            url = f"{self._url}/{path}"
-            return await client.post(url, content=body, headers=headers, timeout=self._timeout)
+            method, url = "GET" if body is None else "POST", f"{self._url}/{path}"
+            return await client.request(
+                method, url, content=body, headers=headers, timeout=self._timeout
+            )
         finally:
             if self._closed or len(self._idle) >= MAX_IDLE_CLIENTS:
                 await close_client(client)

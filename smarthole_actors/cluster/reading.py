@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from smarthole_actors.cluster.ingress import Ingress
 from smarthole_actors.cluster.wire import CHAT, Excerpt, Reading, Target, address_of
-from smarthole_actors.events import Ended, MessageAdded, StoredEvent
+from smarthole_actors.events import StoredEvent
 from smarthole_actors.journal.transcript import conversation_of
 from smarthole_actors.records import Conversation
 
@@ -19,17 +19,21 @@ async def conversations(ingress: Ingress, key: str, reading: Reading) -> list[Co
         excerpt = await read(ingress, key, reading)
         for stored in excerpt.events:
             event = stored.event()
-            if isinstance(event, MessageAdded):
+            if event.type not in ("retrospection", "rated"):
                 found.setdefault(event.conversation_id, [])
             events = found.get(event.conversation_id)
             # A review may outlast its conversation, and one that was run again comes twice.
-            if events is not None and (event.type != "retrospection" or type(events[-1]) is Ended):
+            if events is not None and not (event.type == "retrospection" and _is_reviewed(events)):
                 events.append(event)
         if not excerpt.more:
             break
         reading = Reading(after=excerpt.read_to, until=reading.until)
     folded = [conversation_of(events) for events in found.values()]
     return [each if each.ended_at else replace(each, idle_at=excerpt.idle_at) for each in folded]
+
+
+def _is_reviewed(events: list[StoredEvent]) -> bool:
+    return any(event.type == "retrospection" for event in events)
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,18 @@
 import hashlib
 import re
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
-from pydantic import AwareDatetime, BaseModel, PositiveInt, field_validator
+from pydantic import AwareDatetime, BaseModel, PositiveInt, field_validator, model_validator
 
 from smarthole_actors.errors import StorageError
-from smarthole_actors.events import StoredEvent
+from smarthole_actors.events import Reply, StoredEvent
 from smarthole_actors.journal.codec import load_event
+from smarthole_actors.journal.jobs import Attempts
+from smarthole_actors.journal.retention import Trace
+from smarthole_actors.records import Decision, Forgotten, Timer
 
-FORMAT = 1
+FORMAT = 2
 """Of all that is stored or sent. Raise it for a change that an earlier release would misread."""
 
 CHAT = "SmartHoleChat"
@@ -19,6 +22,7 @@ NOTIFIER = "SmartHoleBell"
 LANE = "SmartHoleLane"
 VAULT = "SmartHoleVault"
 DELIVERIES = "SmartHoleCourier"
+INDEX = "SmartHoleIndex"
 WORKERS = "SmartHoleWorkers"
 
 LONGEST_WAIT_SECONDS = 25
@@ -89,6 +93,89 @@ class Stored(BaseModel):
         return load_event(self.position, self.body)
 
 
+class Verdict(BaseModel):
+    decision: Decision
+    at: AwareDatetime
+
+
+class Say(BaseModel):
+    """`reply` is the event, which has no conversation yet."""
+
+    reply: str
+
+    @field_validator("reply")
+    @classmethod
+    def _refuse_other_events(cls, body: str) -> str:
+        if not isinstance(load_event(0, body), Reply):
+            raise ValueError("this is no reply")
+        return body
+
+
+class SetTimer(BaseModel):
+    """`None` drops the timer."""
+
+    name: str
+    timer: Timer | None
+
+    @model_validator(mode="after")
+    def _refuse_local_times(self) -> Self:
+        if self.timer is not None and self.timer.at.tzinfo is None:
+            raise ValueError("the timer has no time zone")
+        return self
+
+
+class Rate(BaseModel):
+    conversation_id: str
+    score: float
+    comment: str | None
+
+
+class Errand(BaseModel):
+    """A change to a key that waits for no turn."""
+
+    key: str
+    at: AwareDatetime
+    task: Say | SetTimer | Rate
+
+
+class Done(BaseModel):
+    """How an errand or a decision went.
+
+    Attributes:
+        stored: The reply or the failure that it led to.
+        known: Whether a message with that id had been sent before. It may no longer be kept.
+        refusal: The text of an `InvalidInput`.
+    """
+
+    stored: Stored | None = None
+    known: bool = False
+    refusal: str | None = None
+
+
+class MessageId(BaseModel):
+    message_id: str
+
+
+class KeyState(BaseModel):
+    state: str
+
+
+class Timers(BaseModel):
+    timers: list[Timer]
+
+
+class Traces(BaseModel):
+    traces: list[Trace]
+
+
+class Person(BaseModel):
+    user: str
+
+
+class Farewell(BaseModel):
+    forgotten: Forgotten
+
+
 class Place(BaseModel):
     position: int
 
@@ -102,7 +189,7 @@ class Reading(BaseModel):
 
 
 class Excerpt(BaseModel):
-    """Events up to `read_to`, and how the key stands."""
+    """Events up to `read_to`, and how the key stands. `running` is the invocation of its turn."""
 
     events: list[Stored]
     read_to: int
@@ -111,16 +198,28 @@ class Excerpt(BaseModel):
     idle_at: datetime | None
     watched: bool
     owed: list[str]
+    delayed: list[str] = []
+    dropped: list[str] = []
+    running: str | None = None
 
 
 class Owed(BaseModel):
-    """One reflection on the conversation that lies behind `after`, up to `until`."""
+    """One reflection on the conversation that lies behind `after`, up to `until`.
+
+    `plan` is what an earlier try has planned and could not write.
+    """
 
     kind: str
     key: str
     conversation_id: str
     after: int
     until: int
+    attempts: Attempts = Attempts()
+    plan: str | None = None
+
+    @staticmethod
+    def conversation_in(name: str) -> str:
+        return name.rpartition(" of ")[2]
 
     @property
     def name(self) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
 from datetime import timedelta
-from typing import get_args
 
 from smarthole_actors.actors.loops import Promise
 from smarthole_actors.actors.supervisor import run_to_the_end
@@ -22,14 +21,14 @@ from smarthole_actors.conversation.schedule import check_room
 from smarthole_actors.conversation.sending import SendingActor, already_sent
 from smarthole_actors.conversation.turn import Turn, send_with
 from smarthole_actors.conversation.validation import (
-    checked_content,
+    checked_decision,
     checked_message,
     checked_name,
-    checked_note,
     checked_title,
     not_pending_error,
     proactive_reply,
     random_id,
+    recorded_message,
     reply_or_raise,
 )
 from smarthole_actors.errors import ConversationBusy, InvalidInput, RuntimeClosed, StorageError
@@ -39,7 +38,6 @@ from smarthole_actors.journal.retention import Erased
 from smarthole_actors.journal.store import Store
 from smarthole_actors.records import (
     Attachment,
-    Decision,
     Json,
     Message,
     Receipt,
@@ -106,11 +104,7 @@ class Inbox:
     async def decide(self, key: str, approval_id: str, approve: bool, reason: str | None) -> Reply:
         await self.admit()
         checked_name("key", key)
-        checked_name("approval_id", approval_id)
-        if not isinstance(approve, bool):
-            raise InvalidInput(f"approve= is True or False, not {approve!r:.40}.")
-        # The rest is filled in from the approval, once the id has proved to be new.
-        made = Decision(approval_id, "", None, approve, checked_note("reason", reason))
+        made = checked_decision(approval_id, approve, reason)
         now = self._conversations.now()
         message = Message(
             decision_id(approval_id), "system", "", now, decision=made, traceparent=traceparent()
@@ -149,15 +143,9 @@ class Inbox:
 
     async def record(self, key: str, role: Role, text: str, user: str | None, data: Json) -> None:
         await self.admit()
-        checked_name("key", key)
-        if role not in get_args(Role):
-            raise InvalidInput(f"The role is 'user', 'assistant' or 'system', not {role!r:.40}.")
         now = self._supervisor.now
-        text, data = checked_content(text, data, self._limit)
-        if user is not None or role == "user":
-            user = checked_name("user", key if user is None else user)
+        record = Record(key, recorded_message(key, role, text, user, data, now(), self._limit))
         self._actors.refuse_deadlock(key)
-        record = Record(key, Message(random_id(), role, text, now(), user, data))
         from_inside = self._supervisor.is_inside()
 
         def on_accept() -> None:

@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from typing import get_args
 
 from pydantic_core import to_jsonable_python
 
@@ -19,8 +20,10 @@ from smarthole_actors.records import (
     Attachment,
     AttachmentRef,
     ConversationSummary,
+    Decision,
     Json,
     Message,
+    Role,
 )
 from smarthole_actors.settings import read_duration
 from smarthole_actors.telemetry import traceparent
@@ -60,6 +63,27 @@ def checked_message(
     return Message(
         id_, "user", text, at, user, data, attachments=attached, traceparent=traceparent()
     )
+
+
+def recorded_message(
+    key: str, role: Role, text: str, user: str | None, data: Json, at: datetime, limit: int
+) -> Message:
+    """The message that `record` was given."""
+    checked_name("key", key)
+    if role not in get_args(Role):
+        raise InvalidInput(f"The role is 'user', 'assistant' or 'system', not {role!r:.40}.")
+    text, data = checked_content(text, data, limit)
+    if user is not None or role == "user":
+        user = checked_name("user", key if user is None else user)
+    return Message(random_id(), role, text, at, user, data)
+
+
+def checked_decision(approval_id: str, approve: bool, reason: str | None) -> Decision:
+    """What `decide` was given. The tool and its arguments are filled in from the approval."""
+    checked_name("approval_id", approval_id)
+    if not isinstance(approve, bool):
+        raise InvalidInput(f"approve= is True or False, not {approve!r:.40}.")
+    return Decision(approval_id, "", None, approve, checked_note("reason", reason))
 
 
 def _checked_attachments(attachments: Sequence[Attachment]) -> tuple[AttachmentRef, ...]:

@@ -98,16 +98,7 @@ class Forgetter:
         if not await journal.read(_scrub):
             problems.append("Old bytes in the journal's log, which another process is reading.")
 
-        if shared := len(touched) - sum(len(each.emptied) for each in erased):
-            problems.append(f"Other users' turns in {counted(shared, 'shared conversation')}.")
-        if kept := sum(each.state_kept for each in erased):
-            problems.append(
-                f"The state of {counted(kept, 'shared chat')}, which may name the user."
-            )
-        messages = sum(each.messages for each in erased)
-        jobs = sum(len(each.jobs) for each in erased)
-        not_removed = (*problems, *unlearned.kept, _OUT_OF_REACH)
-        return Forgotten(messages, jobs, entries, not_removed, unlearned.memories, unlearned.quotes)
+        return summary(erased, entries, unlearned, problems)
 
     async def _erase(self, user: str, keys: Collection[str]) -> list[Erased]:
         """Each key by itself: a long turn on one must not keep the others' jobs running."""
@@ -128,6 +119,20 @@ class Forgetter:
         if errors:
             raise errors[0]
         return erased
+
+
+def summary(
+    erased: Collection[Erased], entries: int, unlearned: Erasure, problems: list[str]
+) -> Forgotten:
+    """What `forget` returns. It adds to `problems` what stays in shared chats."""
+    if shared := sum(len(each.touched) - len(each.emptied) for each in erased):
+        problems.append(f"Other users' turns in {counted(shared, 'shared conversation')}.")
+    if kept := sum(each.state_kept for each in erased):
+        problems.append(f"The state of {counted(kept, 'shared chat')}, which may name the user.")
+    messages = sum(each.messages for each in erased)
+    jobs = sum(len(each.jobs) for each in erased)
+    not_removed = (*problems, *unlearned.kept, _OUT_OF_REACH)
+    return Forgotten(messages, jobs, entries, not_removed, unlearned.memories, unlearned.quotes)
 
 
 def _scrub(store: Store) -> bool:

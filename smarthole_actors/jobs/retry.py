@@ -8,14 +8,15 @@ from datetime import datetime, timedelta
 import httpx
 
 from smarthole_actors.backoff import Backoff
-from smarthole_actors.errors import ModelError, RetryAfter, Undeliverable
+from smarthole_actors.conversation.limits import MAX_CRASHES
+from smarthole_actors.errors import ModelError, RetryAfter, SmartHoleError, Undeliverable
 from smarthole_actors.journal.commit import DELIVERY
 from smarthole_actors.journal.jobs import Attempts
 
 BACKOFF = Backoff(first=1, longest=300)
-REFUSALS_BEFORE_OVERTAKING = 3
-"""After so many, the key's next reply is tried too, to tell a bad reply from an outage."""
+REPLIES_TRIED_IN_A_ROW = 8
 
+_REFUSALS_BEFORE_OVERTAKING = 3
 _SHORTEST_PAUSE_SECONDS = 0.1
 _OUTAGES = (RetryAfter, TimeoutError, ConnectionError, socket.gaierror, httpx.TransportError)
 _NO_NETWORK = {errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH}
@@ -44,6 +45,21 @@ def after_failure(
     seconds = BACKOFF.pause_after(failures) if asked is None else asked
     seconds = min(max(_SHORTEST_PAUSE_SECONDS, seconds), retry_for.total_seconds())
     return Attempts(since, failures, refusals, attempts.overtaken), now + timedelta(seconds=seconds)
+
+
+def lets_next_try(before: Attempts, after: Attempts) -> bool:
+    """Whether, after this failure of a delivery, the key's next reply is tried too.
+
+    That tells a bad reply from an outage. If the platform takes the next one, the fault lies with
+    the first, which is then `overtaken` and gets one last try.
+    """
+    return after.refusals > before.refusals and after.refusals >= _REFUSALS_BEFORE_OVERTAKING
+
+
+def crash_error(kind: str) -> SmartHoleError:
+    """What fails a job for good that keeps killing its process."""
+    guilt = Undeliverable if kind == DELIVERY else SmartHoleError
+    return guilt(f"The process died during {MAX_CRASHES} tries.")
 
 
 def _causes(error: BaseException | None, depth: int = 16) -> Iterator[BaseException]:

@@ -19,10 +19,15 @@ from smarthole_actors.actors import ActorGroup, Supervisor
 from smarthole_actors.actors.deadlines import CallbackTimer
 from smarthole_actors.actors.loops import Promise
 from smarthole_actors.conversation.limits import MAX_CRASHES, SuspectGate
-from smarthole_actors.errors import SmartHoleError, Undeliverable, describe
+from smarthole_actors.errors import Undeliverable, describe
 from smarthole_actors.events import Ended, Retrospection, TurnOutcome
 from smarthole_actors.jobs.job import JobKinds, JobRun
-from smarthole_actors.jobs.retry import REFUSALS_BEFORE_OVERTAKING, after_failure
+from smarthole_actors.jobs.retry import (
+    REPLIES_TRIED_IN_A_ROW,
+    after_failure,
+    crash_error,
+    lets_next_try,
+)
 from smarthole_actors.journal.commit import DELIVERY
 from smarthole_actors.journal.jobs import StoredJob
 from smarthole_actors.journal.journal import Journal
@@ -33,9 +38,8 @@ from smarthole_actors.records import Job
 logger = logging.getLogger("smarthole_actors.reflection")
 
 _PAGE = 256
-_REPLIES_TRIED_IN_A_ROW = 8
 
-_Result = Literal["done", "refused", "paused", "failed", "cancelled"]
+_Result = Literal["done", "lets next try", "paused", "failed", "cancelled"]
 
 
 class JobSupervisor:
@@ -181,13 +185,9 @@ class JobSupervisor:
             del self._delivering[key]
 
     async def _deliver_first(self, key: str) -> bool:
-        """Returns whether the key's next reply may be due now.
-
-        A reply that keeps being refused lets the one behind it try. If the platform takes that, the
-        fault lies with the first, which gets one last try.
-        """
+        """Returns whether the key's next reply may be due now."""
         owed = await self._journal.insist(
-            lambda store: store.jobs.deliveries(key, _REPLIES_TRIED_IN_A_ROW), writes=False
+            lambda store: store.jobs.deliveries(key, REPLIES_TRIED_IN_A_ROW), writes=False
         )
         if not owed or not _is_due(owed[0].job):
             return False
@@ -195,7 +195,7 @@ class JobSupervisor:
             result = await self._deliver(stored, overtakes=stored is not owed[0])
             if result in ("done", "failed", "cancelled"):
                 return True
-            if result == "paused" or stored.attempts.refusals + 1 < REFUSALS_BEFORE_OVERTAKING:
+            if result == "paused":
                 break
         return False
 
@@ -218,10 +218,7 @@ class JobSupervisor:
     async def _try(self, run: "_Run", stored: StoredJob) -> _Result:
         job, run.company = run.job, stored.suspicion.company
         if stored.suspicion.crashes >= MAX_CRASHES:
-            guilt = Undeliverable if job.kind == DELIVERY else SmartHoleError
-            return await self._fail(
-                run, stored, guilt(f"The process died during {MAX_CRASHES} tries.")
-            )
+            return await self._fail(run, stored, crash_error(job.kind))
         try:
             event = await self._actors.ask(str(job.id), run)
         except Exception as error:
@@ -261,7 +258,7 @@ class JobSupervisor:
         )
         if job.id not in self._handed:
             self._wake_at(next_try)
-        return "refused" if attempts.refusals > stored.attempts.refusals else "paused"
+        return "lets next try" if lets_next_try(stored.attempts, attempts) else "paused"
 
     def _wake_at(self, when: datetime) -> None:
         if self._alarm.entry is None or when < self._alarm.when:

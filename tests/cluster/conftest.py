@@ -53,7 +53,7 @@ def key():
 
 
 @pytest.fixture(params=["local", "cluster"])
-def opened(request, rig, settings, tmp_path):
+def opened(request, rig, settings, tmp_path, monkeypatch):
     """Opens one or the other, and gives it with its vault."""
 
     @asynccontextmanager
@@ -70,6 +70,7 @@ def opened(request, rig, settings, tmp_path):
                 deliver=host.deliver,
             )
         async with opening as runtime:
+            monkeypatch.setattr(host, "local_runtime", runtime)
             yield runtime
 
     return open_it

@@ -5,10 +5,12 @@ import json
 import os
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
 import anyio
 
+from smarthole_actors import RetryAfter, Undeliverable
 from smarthole_actors.agent.recall import get_conversation
 from smarthole_actors.cluster import connect
 from smarthole_actors.llm import Completion
@@ -16,6 +18,9 @@ from smarthole_actors.reflection.lessons.learner import LessonLearner
 from smarthole_actors.vault.retrospections import RetrospectionFile
 
 CORRECTION = "No, always use metric units when you give me a recipe"
+
+local_runtime = None
+"""The one that runs this code, unless a worker does."""
 
 
 def folder():
@@ -48,6 +53,12 @@ def release(key):
 async def respond(turn):
     note("turn", turn.key, text=turn.text[:40], attempt=turn.attempt)
     try:
+        if turn.timer:
+            return f"{turn.timer} rang for {turn.user}: {turn.text}"
+        if made := turn.decision:
+            return json.dumps([made.approved, made.tool, made.arguments, made.reason])
+        if turn.text.startswith("+"):
+            return await _act(turn, *turn.text[1:].split())
         return await _obey(turn, *turn.text.split(" ", 1))
     finally:
         note("turn over", turn.key)
@@ -86,13 +97,53 @@ async def _obey(turn, command, rest=""):  # noqa: C901
             call, url = rest.split()
             async with connect(url) as cluster:
                 await (cluster.end(turn.key) if call == "end" else cluster.ask(turn.key, "hi"))
-        case "exit" if turn.attempt == 1:
+        case "exit":
             sys.exit(3)
         case "group":
             await _fail_in_a_task_group()
         case "long":
             return "é" * int(rest)
     return f"{len(turn.history)} {turn.text[:40]}"
+
+
+async def _act(turn, action, *words):
+    match action:
+        case "count":
+            turn.state["count"] = turn.state.get("count", 0) + 1
+            turn.reply_data = {"buttons": [turn.state["count"]]}
+            turn.record_usage(3, 4)
+        case "nudge":
+            turn.schedule("nudge", after=float(words[0]), text="there?", unless_message=True)
+        case "idle":
+            turn.idle_timeout = float(words[0])
+        case "refund":
+            turn.request_approval("refund", {"euros": 5})
+        case "send":
+            async with nullcontext(local_runtime) if local_runtime else connect(words[0]) as chats:
+                await chats.send(turn.key, "welcome", message_id="w")
+        case "steps":
+            async with anyio.create_task_group() as tasks:
+                for name in ("pay", "ship"):
+                    tasks.start_soon(turn.step, name, _do, turn, name)
+            await turn.step("wait", _wait_for_release, turn.key)
+            return json.dumps(turn.state, sort_keys=True)
+        case "poison":
+            await anyio.sleep(0.1)
+            os._exit(9)
+    if "fail" in words:
+        raise ValueError("no milk")
+    return action
+
+
+async def _do(turn, name):
+    note("step", turn.key, name=name)
+    turn.state[name] = turn.state.get(name, 0) + 1
+    turn.record_tool_call(name)
+
+
+async def _wait_for_release(key):
+    note("waiting", key)
+    await until(lambda: notes("released", key))
 
 
 async def _fail_in_a_task_group():
@@ -104,6 +155,15 @@ async def _fail_in_a_task_group():
 
 
 async def deliver(outcome):
+    note("offered", outcome.key, text=outcome.text[:40])
+    if notes("outage", outcome.key) and not notes("released", outcome.key):
+        raise RetryAfter(0.2)
+    if outcome.text.endswith("bad reply"):
+        raise ValueError("the platform refuses it")
+    if outcome.text.endswith("blocked"):
+        raise Undeliverable("the user has left")
+    if outcome.text.endswith("deadly"):
+        os._exit(9)
     note("delivered", outcome.key, text=outcome.text[:40])
 
 
@@ -131,6 +191,8 @@ class Model:
         note("review", key)
         if ":wait" in prompt:
             await until(lambda: notes("released", key))
+        if ":outage" in prompt and not notes("released", key):
+            raise RetryAfter(0.3)
         if ":fail" in prompt and not notes("released", key):
             raise ValueError("the model is down")
         return Completion("Title: Milk\n\nAsk which shop.")

@@ -85,7 +85,9 @@ class Rig:
             "AWS_REGION": "us-east-1",
             "RESTATE_INGRESS__BIND_PORT": str(self._ingress),
             "RESTATE_ADMIN__BIND_PORT": str(self._admin),
-            "RESTATE_REQUEST_IDENTITY_PRIVATE_KEY_PEM_FILE": str(self.folder / "key.pem"),
+            "RESTATE_WORKER__INVOKER__REQUEST_IDENTITY_PRIVATE_KEY_PEM_FILE": str(
+                self.folder / "key.pem"
+            ),
             "RESTATE_WORKER__INVOKER__HTTP2_STREAMS_PER_CONNECTION_LIMIT": "2",
             **self._server_variables,
         }
@@ -103,14 +105,38 @@ class Rig:
         if arguments:
             self._worker = arguments, variables
         arguments, variables = self._worker
-        command = [
+        command = self.worker_command(*arguments)
+        for process, log in [self._spawn(command, variables) for _ in range(count)]:
+            self._await_line(process, log, "registered")
+            self.workers[process.pid] = process
+
+    def worker_command(self, *arguments):
+        return [
             *(sys.executable, "-m", "smarthole_actors", "worker", *arguments),
             *("--cluster", self.url, "--admin", self.admin_url, "--port", self.worker_port),
             *("--share-port", "--identity-key", self.identity_key),
         ]
-        for process, log in [self._spawn(command, variables) for _ in range(count)]:
-            self._await_line(process, log, "registered")
-            self.workers[process.pid] = process
+
+    def refusal(self, *arguments):
+        """What a worker says that must not start."""
+        process, log = self._spawn(self.worker_command(*arguments), {})
+        assert process.wait(60) == 2, log.read_text()
+        return " ".join(log.read_text().split())
+
+    def replace_dead_workers(self):
+        """Returns how many there were."""
+        dead = [pid for pid, process in self.workers.items() if process.poll() is not None]
+        for pid in dead:
+            del self.workers[pid]
+        self.start_workers(len(dead))
+        if dead:
+            self.skip_pauses()
+        return len(dead)
+
+    def skip_pauses(self):
+        """Have Restate try at once what it could not give to a worker."""
+        for row in self.query("select id from sys_invocation where status = 'backing-off'"):
+            self.http.patch(f"{self.admin_url}/invocations/{row['id']}/resume")
 
     def kill_worker(self, pid):
         _kill(self.workers.pop(pid))

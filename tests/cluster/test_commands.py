@@ -13,7 +13,7 @@ import pytest
 from smarthole_actors import InvalidSettings, StorageError
 from smarthole_actors.cluster import client, connect
 from tests.cli.harness import Shell
-from tests.cluster.host import notes, until
+from tests.cluster.host import notes, release, until
 from tests.cluster.rig import HERE, as_variables
 from tests.cluster.watching import on_asyncio
 from tests.support import ROOT
@@ -40,6 +40,12 @@ def test_chat_shows_replies_tools_and_the_retrospection(shell, rig, key):
     shown = ["No conversation", "assistant: 0 hi", "look", "one two", "ended.", "Ask which shop."]
     places = [result.out.index(text) for text in shown]
     assert (result.status, places) == (0, sorted(places))
+
+
+def test_chat_does_not_wait_out_an_outage(shell, rig, key):
+    result = shell.run("chat", "--cluster", rig.url, "--key", key, typed=f"review:{key}:outage\n")
+    release(key)
+    assert (result.status, "Ask which shop." in result.out) == (0, False)
 
 
 @on_asyncio

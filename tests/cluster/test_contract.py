@@ -1,13 +1,14 @@
 """What a host may rely on, whether it calls `open_runtime` or `connect`."""
 
 import json
+from datetime import timedelta
 
 import anyio
 import pytest
 
-from smarthole_actors import InvalidInput, RuntimeClosed, TurnFailed
+from smarthole_actors import InvalidInput, RuntimeClosed, TurnFailed, Usage
 from tests.cli.harness import entries
-from tests.cluster.host import notes, release, until
+from tests.cluster.host import note, notes, release, until
 from tests.cluster.watching import events_until, most_at_once, texts, types
 from tests.support import real_time
 
@@ -220,3 +221,143 @@ async def test_leaving_the_block_releases_callers_and_views(opened, key):
     release(key)
     with pytest.raises(RuntimeClosed):
         await runtime.tell(key, "late")
+
+
+def said(what, key):
+    return [each["text"] for each in notes(what, key)]
+
+
+@real_time
+async def test_state_is_kept_by_complete_turns_and_outlives_conversations(opened, key):
+    async with opened() as runtime:
+        assert await runtime.state(key) == {}
+        first = await runtime.ask(key, "+count")
+        with pytest.raises(TurnFailed):
+            await runtime.ask(key, "+count fail")
+        await runtime.end(key)
+        await runtime.rate(first.conversation_id, 0.25, comment="slow")
+        with pytest.raises(InvalidInput, match="no conversation"):
+            await runtime.rate("unknown", 1)
+        await runtime.record(key, "assistant", "A person took over.")
+        assert (await runtime.ask(key, "+count")).data == {"buttons": [2]}
+        assert await runtime.state(key) == {"count": 2}
+        ended, current = await runtime.history(key)
+    assert (first.usage, ended.usage) == (Usage(3, 4), Usage(6, 8))
+    assert (ended.score, ended.comment, ended.messages[1].data) == (0.25, "slow", first.data)
+    assert texts(current) == ["A person took over.", "+count", "count"]
+
+
+@real_time
+async def test_a_timer_runs_one_turn_and_moves_no_deadline(opened, key):
+    async with opened() as runtime, runtime.view(key) as view:
+        await runtime.schedule(key, "weekly", cron="0 9 29 2 *", zone="Europe/Berlin")
+        await runtime.ask(key, "+nudge 600")
+        assert [each.name for each in await runtime.timers(key)] == ["nudge", "weekly"]
+        own = await runtime.ask(key, "+idle 900")
+        assert [each.name for each in await runtime.timers(key)] == ["weekly"]
+        await runtime.schedule(key, "weekly", after=0.1, text="replaced")
+        assert (await events_until(view, "reply", 3))[-1].text == f"weekly rang for {key}: replaced"
+        assert (await runtime.history(key))[0].idle_at == own.at + timedelta(seconds=900)
+        await runtime.ask(key, "+nudge 0.1", user="ann")
+        await until(lambda: "nudge rang for ann: there?" in said("delivered", key))
+        await runtime.schedule(key, "dropped", after="1h")
+        await runtime.unschedule(key, "dropped")
+        assert await runtime.timers(key) == []
+
+
+@real_time
+async def test_send_and_schedule_wait_for_no_turn_and_an_id_is_sent_once(opened, rig, key):
+    async with opened() as runtime:
+        first = await runtime.send(key, "first", message_id="s", data=[1])
+        await runtime.tell(key, "hold")
+        await until(lambda: notes("turn", key))
+        with anyio.fail_after(20):
+            assert await runtime.send(key, "again", message_id="s") == first
+            async with anyio.create_task_group() as tasks:
+                for _ in range(3):
+                    tasks.start_soon(runtime.send, key, "meanwhile")
+            await runtime.schedule(key, "later", after="1h")
+        assert (len(await runtime.timers(key)), notes("turn over", key)) == (1, [])
+        release(key)
+        with pytest.raises(TurnFailed):
+            await runtime.ask(key, f"+send {rig.url} fail")
+        for _ in range(2):
+            await runtime.ask(key, f"+send {rig.url}")
+        await until(lambda: said("delivered", key).count("send") == 2)
+        assert texts((await runtime.history(key))[0])[:3] == ["first", "hold", "meanwhile"]
+    expected = ["first", *["meanwhile"] * 3, "1 hold", "", "welcome", "send", "send"]
+    assert (first.proactive, first.data, said("delivered", key)) == (True, [1], expected)
+
+
+@real_time
+async def test_the_first_decision_counts_and_an_end_denies(opened, key):
+    async with opened() as runtime:
+        (approval,) = (await runtime.ask(key, "+refund")).approvals
+        (other,) = (await runtime.ask(key, "+refund")).approvals
+        (waiting,) = await runtime.history(key)
+        assert (waiting.approvals, waiting.idle_at) == ((approval, other), None)
+        reply = await runtime.decide(key, approval.id, approve=True, reason="fine")
+        assert await runtime.decide(key, approval.id, approve=False) == reply
+        await runtime.end(key)
+        with pytest.raises(InvalidInput, match="No approval"):
+            await runtime.decide(key, other.id, approve=True)
+    assert json.loads(reply.text) == [True, "refund", {"euros": 5}, "fine"]
+    assert len(notes("turn", key)) == 3
+
+
+@real_time
+async def test_forget_removes_own_chats_whole_and_a_users_part_of_shared_ones(opened, key):
+    ann, own = f"ann {key}", f"own {key}"
+    async with opened() as runtime:
+        async with runtime.view(own) as view:
+            await runtime.ask(own, "+count", user=ann)
+            reviewed = await runtime.ask(own, "bye", user=ann)
+            await events_until(view, "retrospection")
+        await runtime.ask(key, "+count", user="bob")
+        note("outage", key)
+        await until(lambda: notes("offered", key))
+        for text in ("+refund", "+nudge 600"):
+            await runtime.ask(key, text, user=ann)
+
+        forgotten = await runtime.forget(ann)
+        assert (await runtime.history(own), await runtime.state(own)) == ([], {})
+        (shared,) = await runtime.history(key)
+        assert (await runtime.timers(key), await runtime.state(key)) == ([], {"count": 1})
+        with pytest.raises(InvalidInput, match="no conversation"):
+            await runtime.rate(reviewed.conversation_id, 1)
+        assert (await runtime.ask(own, "hi")).text == "0 hi"
+        release(key)
+        await runtime.ask(key, "last", user="bob")
+        await until(lambda: "2 last" in said("delivered", key))
+        assert reviewed.conversation_id not in entries(opened.vault)
+    assert (texts(shared), shared.approvals) == (["+count", "count"], ())
+    assert said("delivered", key) == ["count", "2 last"]
+    assert (forgotten.messages, forgotten.entries) == (4, 1)
+    assert "The state of 1 shared chat" in " ".join(forgotten.not_removed)
+
+
+@real_time
+async def test_replies_keep_their_order_through_an_outage(opened, key):
+    note("outage", key)
+    async with opened() as runtime:
+        for text in ("a", "blocked", "b"):
+            await runtime.ask(key, text)
+        await until(lambda: len(notes("offered", key)) > 4)
+        assert set(said("offered", key)) == {"0 a"}
+        release(key)
+        await until(lambda: "4 b" in said("delivered", key))
+    assert said("delivered", key) == ["0 a", "4 b"]
+    assert said("offered", key).count("2 blocked") == 1
+
+
+@real_time
+async def test_a_reflection_that_pauses_holds_up_no_other(opened, key):
+    async with opened() as runtime, runtime.view(key) as view:
+        replies = []
+        for text in (f"review:{key}:outage", "hi"):
+            replies.append(await runtime.ask(key, text))
+            await runtime.end(key)
+        first = (await events_until(view, "retrospection"))[-1]
+        release(key)
+        second = (await events_until(view, "retrospection"))[-1]
+    assert [second.conversation_id, first.conversation_id] == [r.conversation_id for r in replies]

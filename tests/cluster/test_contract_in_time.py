@@ -1,5 +1,6 @@
 """The same contract, with short timeouts. Restate has no virtual clock, so these wait."""
 
+import json
 from datetime import timedelta
 
 import pytest
@@ -11,7 +12,7 @@ from tests.support import real_time
 
 pytestmark = pytest.mark.cluster
 
-SETTINGS = {"idle_timeout": 0.5, "turn_timeout": 1.5}
+SETTINGS = {"idle_timeout": 0.5, "turn_timeout": 1.5, "approval_timeout": 1.5}
 
 
 @real_time
@@ -33,3 +34,14 @@ async def test_a_turn_that_overruns_fails_once(opened, key):
             await runtime.ask(key, "hold")
         assert (await runtime.history(key))[0].messages[-1].text == "so far"
     assert len(notes("turn", key)) == len(notes("turn over", key)) == 1
+
+
+@real_time
+async def test_an_approval_keeps_its_conversation_open_until_its_timeout_denies_it(opened, key):
+    async with opened() as runtime, runtime.view(key) as view:
+        (approval,) = (await runtime.ask(key, "+refund")).approvals
+        seen = await events_until(view, "ended")
+        late = await runtime.decide(key, approval.id, approve=True)
+    assert types(seen) == ["message", "reply", "approval", "message", "approval", "reply", "ended"]
+    assert (late, json.loads(late.text)[0]) == (seen[-2], False)
+    assert "approval_timeout" in late.text

@@ -9,7 +9,7 @@ from collections import Counter
 import anyio
 import pytest
 
-from smarthole_actors import TurnFailed
+from smarthole_actors import Attachment, InvalidInput, TurnFailed
 from smarthole_actors.cluster import connect
 from smarthole_actors.reflection.lessons.lesson import read_lessons
 from smarthole_actors.reflection.signals import read_signals
@@ -179,11 +179,12 @@ async def test_a_worker_that_is_interrupted_leaves_its_turn_to_another(rig, key)
 
 
 @on_asyncio
-async def test_a_worker_whose_responder_exits_is_gone_and_leaves_its_turn_to_another(rig, key):
+async def test_a_responder_that_exits_fails_its_turn_alone(rig, key):
     async with connect(rig.url) as cluster:
-        assert (await cluster.ask(key, "exit")).text == "0 exit"
-    first, _ = notes("turn", key)
-    assert rig.workers.pop(first["pid"]).wait(30) == 3
+        with pytest.raises(TurnFailed, match="SystemExit: 3"):
+            await cluster.ask(key, "exit")
+    (turn,) = notes("turn", key)
+    assert rig.workers[turn["pid"]].poll() is None
 
 
 @on_asyncio
@@ -263,7 +264,43 @@ async def test_a_responder_may_end_its_own_key_but_not_ask_it(rig, key):
 
 
 def test_a_worker_refuses_what_restate_did_not_sign(rig):
-    worker = f"http://127.0.0.1:{rig.worker_port}"
+    worker = rig.query("select endpoint from sys_deployment")[0]["endpoint"].rstrip("/")
+    foreign = f"http://127.0.0.1:{rig.worker_port}/format-2/other-none/invoke/SmartHoleChat/turn"
+    assert rig.http.post(foreign).status_code == 503
     assert rig.http.get(f"{worker}/discover").status_code == 401
     assert rig.http.post(f"{worker}/invoke/SmartHoleChat/turn").status_code == 401
     assert rig.http.post(f"{rig.url}/SmartHoleVault/vault/write", json={}).status_code == 400
+
+
+@on_asyncio
+async def test_finished_steps_run_once_and_a_message_sent_meanwhile_stays(rig, key):
+    async with connect(rig.url) as cluster:
+        asking = asyncio.ensure_future(cluster.ask(key, "+steps"))
+        (waiting,) = await until(lambda: notes("waiting", key))
+        await cluster.send(key, "meanwhile")
+        rig.kill_worker(waiting["pid"])
+        release(key)
+        reply = await asking
+        assert await cluster.state(key) == json.loads(reply.text) == {"pay": 1, "ship": 1}
+        assert texts((await cluster.history(key))[0]) == ["+steps", "meanwhile", reply.text]
+    assert sorted(call.name for call in reply.tool_calls) == ["pay", "ship"]
+    assert (len(notes("step", key)), len(notes("waiting", key))) == (2, 2)
+
+
+@on_asyncio
+async def test_a_bad_reply_is_overtaken_and_fails_alone(rig, key):
+    async with connect(rig.url) as cluster:
+        for text in ("bad reply", "good"):
+            await cluster.ask(key, text)
+        await until(lambda: f"The delivery of '{key}' failed" in rig.logs())
+    offered = [each["text"] for each in notes("offered", key)]
+    assert offered == [*["0 bad reply"] * 3, "2 good", "0 bad reply"]
+
+
+@on_asyncio
+async def test_what_restate_cannot_do_is_refused(rig, key):
+    async with connect(rig.url) as cluster:
+        with pytest.raises(InvalidInput, match="no attachments"):
+            await cluster.tell(key, attachments=[Attachment(b"1", "text/plain")])
+        with pytest.raises(InvalidInput, match="across keys"):
+            await cluster.conversations(contains="milk")

@@ -65,16 +65,16 @@ async def test_a_key_in_the_first_format_goes_on(rig, key):
         await cluster.ask(key, "hi")
         found = await cluster.history(key)
     assert list(map(texts, found)) == [["Add milk", "Done"], ["hi", "0 hi"]]
-    assert stored_head(rig, key).keys() == first_format(key)["head"].keys()
+    assert stored_head(rig, key)["format"] == 2
 
 
 @on_asyncio
 async def test_a_key_in_a_newer_format_is_left_alone_and_its_mail_waits(rig, key):
-    head = {"format": 2, "unheard_of": True}
+    head = {"format": 3, "unheard_of": True}
     await store(rig, key, {"head": head})
     async with connect(rig.url) as cluster:
         await cluster.tell(key, "hi")
-        await until(lambda: notes("turn", key) or "has format 2" in rig.logs())
+        await until(lambda: notes("turn", key) or "has format 3" in rig.logs())
     assert (stored_head(rig, key), notes("turn", key)) == (head, [])
     (turn,) = rig.query(f"select id, status from sys_invocation where target like '%/{key}/turn'")
     assert turn["status"] != "completed"
@@ -83,9 +83,9 @@ async def test_a_key_in_a_newer_format_is_left_alone_and_its_mail_waits(rig, key
 
 @on_asyncio
 async def test_connect_refuses_workers_with_a_newer_format(monkeypatch):
-    transport = httpx.MockTransport(lambda _: httpx.Response(200, json={"format": 2}))
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, json={"format": 3}))
     monkeypatch.setattr(ingress, "new_client", lambda: httpx.AsyncClient(transport=transport))
-    with pytest.raises(InvalidSettings, match="has format 2"):
+    with pytest.raises(InvalidSettings, match="has format 3"):
         async with connect("http://127.0.0.1"):
             pass
 
@@ -99,6 +99,7 @@ async def test_a_malformed_request_is_refused_and_holds_up_nothing(rig, key):
         for handler, body in (
             ("turn", {"key": key, "message": "hi"}),
             ("turn", {"key": key, "message": json.dumps(MESSAGE | {"at": no_zone})}),
+            ("turn", {"key": key, "message": json.dumps(MESSAGE | {"user": None})}),
             ("turn", {"key": "another", "message": json.dumps(MESSAGE)}),
             ("end", {"requested_at": no_zone, "title": None}),
             ("read", {"newest": 0}),

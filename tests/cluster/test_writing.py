@@ -19,7 +19,7 @@ async def test_a_worker_that_was_cut_off_adds_no_entry_behind_its_successor(tmp_
 
     write = Write(kind="retrospection", entry=Entry("c1", "Milk", "Ask.", datetime.now(UTC)))
     async with supervise(None) as supervisor:
-        vault = Vault(SimpleNamespace(writer=VaultWriter(supervisor, Folder(tmp_path)), steps={}))
+        vault = Vault(SimpleNamespace(writer=VaultWriter(supervisor, Folder(tmp_path)), kinds={}))
         await vault._apply(write, again=True)
         await vault._apply(write, again=False)
     assert entries(tmp_path).count("c1") == 1

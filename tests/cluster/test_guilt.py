@@ -1,0 +1,71 @@
+"""One worker, which dies or is replaced again and again. Only what kills it may fail."""
+
+import asyncio
+
+import anyio
+import pytest
+
+from smarthole_actors import TurnFailed
+from smarthole_actors.cluster import connect
+from tests.cluster.host import notes, release, until
+from tests.cluster.watching import on_asyncio
+
+pytestmark = pytest.mark.cluster
+
+SETTINGS = {"shutdown_grace": 0}
+
+
+@pytest.fixture(autouse=True)
+def _one_worker(rig):
+    for pid in list(rig.workers)[1:]:
+        rig.kill_worker(pid)
+
+
+async def deaths_until(rig, condition):
+    deaths = 0
+    with anyio.fail_after(180):
+        while not condition():
+            deaths += await anyio.to_thread.run_sync(rig.replace_dead_workers)
+            await anyio.sleep(0.05)
+    return deaths
+
+
+@on_asyncio
+async def test_a_turn_that_kills_its_workers_fails_and_those_beside_it_do_not(rig, key):
+    others = [f"{key}-{number}" for number in range(3)]
+    async with connect(rig.url) as cluster:
+        innocent = asyncio.gather(*(cluster.ask(each, "hold") for each in others))
+        await until(lambda: all(notes("turn", each) for each in others))
+        guilty = asyncio.ensure_future(cluster.ask(key, "+poison"))
+        await deaths_until(rig, lambda: len(notes("turn", key)) >= 3)
+        for each in others:
+            release(each)
+        await deaths_until(rig, guilty.done)
+        with pytest.raises(TurnFailed, match="the process died during 3 runs"):
+            await guilty
+        assert {reply.status for reply in await innocent} == {"complete"}
+    assert len(notes("turn", key)) <= 6
+
+
+@on_asyncio
+async def test_a_deadly_delivery_fails_in_the_end(rig, key):
+    async with connect(rig.url) as cluster:
+        for text in ("deadly", "next"):
+            await cluster.tell(key, text)
+        assert await deaths_until(rig, lambda: notes("delivered", key)) == 6
+    assert [each["text"] for each in notes("delivered", key)] == ["2 next"]
+
+
+@on_asyncio
+async def test_a_deploy_counts_against_no_turn(rig, key):
+    async with connect(rig.url) as cluster:
+        asking = asyncio.ensure_future(cluster.ask(key, "hold"))
+        for runs in range(1, 7):  # As many as fail a turn whose workers die.
+            await until(lambda runs=runs: len(notes("turn", key)) == runs)
+            (worker,) = rig.workers.values()
+            worker.terminate()
+            assert worker.wait(30) == 143
+            await anyio.to_thread.run_sync(rig.replace_dead_workers)
+        release(key)
+        assert (await asking).text == "0 hold"
+    assert [each["attempt"] for each in notes("turn", key)] == [*range(1, 8)]
