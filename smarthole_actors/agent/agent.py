@@ -8,7 +8,16 @@ from pydantic import TypeAdapter
 from smarthole_actors.agent.calling import Caller
 from smarthole_actors.agent.fitting import Fitter
 from smarthole_actors.agent.memories import MEMORY_TOOLS
-from smarthole_actors.agent.rounds import RESUMED, Round, TurnRecord, Window, keep, spoken
+from smarthole_actors.agent.rounds import (
+    Round,
+    Sight,
+    TurnRecord,
+    Window,
+    keep,
+    next_number,
+    spoken,
+)
+from smarthole_actors.agent.sight import SIGHT
 from smarthole_actors.agent.tools import ToolFunction, ToolWithSchema, end_conversation, with_schema
 from smarthole_actors.conversation.turn import Turn
 from smarthole_actors.errors import (
@@ -98,6 +107,7 @@ class _Answer:
     completion: Completion
     window: Window | None = None
     rejection: str | None = None
+    sight: Sight | None = None
 
 
 _ANSWER = TypeAdapter(_Answer)
@@ -120,6 +130,7 @@ class _Run:
         goes_on, decision = True, self._turn.decision
         if decision is not None and (resumed := self._caller.resumed_round(decision)):
             self._rounds.append(resumed)
+            self._turn.context[SIGHT] = resumed.sight
             goes_on = await self._caller.resume(resumed.calls, decision)
         while goes_on:
             goes_on = await self._round()
@@ -135,11 +146,12 @@ class _Run:
             self.record.window = self._fitter.window = answer.window
         completion, cut_call = answer.completion, answer.completion.cut_call
         this = Round(
-            (self._rounds[-1].number if self._rounds else RESUMED) + 1,
+            next_number(self._rounds),
             completion.refusal or completion.text,
             completion.tool_requests + ((cut_call,) if cut_call else ()),
             completion.provider_state,
             continues=self._is_cut,
+            sight=answer.sight,
         )
         self._rounds.append(this)
         if answer.rejection is not None:
@@ -169,6 +181,7 @@ class _Run:
                 f"The model still asked for tools after {self._max_tool_rounds} rounds. "
                 "Raise Agent(max_tool_rounds=) if the task needs more."
             )
+        self._turn.context[SIGHT] = this.sight
         if not await self._caller.run(completion.tool_requests, this.number):
             # What is left of a cut call must not wait with the others, or it would run.
             this.calls = completion.tool_requests
@@ -205,8 +218,9 @@ class _Run:
                 piece, has_spoken = piece if has_spoken else gap + piece, True
                 await self._turn.emit(piece)
 
+        sight = rejection = None
         try:
-            completion, rejection = await self._fitter.complete(self._rounds, say), None
+            completion, sight = await self._fitter.complete(self._rounds, say)
         except ToolCallRejected as rejected:
             completion, rejection = Completion(), rejected.reason
         if completion.stop == "refusal" and not completion.refusal:
@@ -214,8 +228,7 @@ class _Run:
         if not has_spoken:  # A refusal, or a model that does not stream.
             await say(completion.refusal or completion.text)
         changed = None if self._fitter.window == window else self._fitter.window
-        return portable(
-            _ANSWER.dump_python(
-                _Answer(completion, changed, rejection), exclude_defaults=True, warnings=False
-            )
+        answer = _Answer(
+            completion, changed, rejection, sight if completion.tool_requests else None
         )
+        return portable(_ANSWER.dump_python(answer, exclude_defaults=True, warnings=False))

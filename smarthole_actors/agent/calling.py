@@ -54,7 +54,7 @@ class Caller:
                     and waiting[0].name == call.name
                 ):
                     shown = ToolRequest(waiting[0].id, call.name, call.arguments)
-                    return Round(RESUMED, calls=(shown, *waiting[1:]))
+                    return Round(RESUMED, calls=(shown, *waiting[1:]), sight=last.sight)
         # `forget` takes the rounds of a shared chat, and leaves the others' approvals.
         tool = self.tools.get(decision.tool)
         is_ours = tool is not None and tool.needs_approval and isinstance(call.arguments, dict)

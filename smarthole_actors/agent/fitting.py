@@ -11,7 +11,7 @@ from smarthole_actors.agent.prompting import (
     refused_messages,
     system_prompt_for,
 )
-from smarthole_actors.agent.rounds import Round, Window, record_of
+from smarthole_actors.agent.rounds import Round, Sight, Window, next_number, record_of
 from smarthole_actors.conversation.turn import Turn
 from smarthole_actors.errors import (
     AttachmentRefused,
@@ -62,10 +62,10 @@ class Fitter:
         references = (each.id for message in turn.messages for each in message.attachments)
         self._files = dict(zip(references, turn.attachments, strict=True))
 
-    async def complete(self, rounds: Sequence[Round], on_text: OnText) -> Completion:
+    async def complete(self, rounds: Sequence[Round], on_text: OnText) -> tuple[Completion, Sight]:
         window, last = await self._load_files(self.window), None
         for _ in range(MAX_SHRINKS):
-            window, request = await self._fit(window, rounds)
+            window, request, sight = await self._fit(window, rounds)
             if request == last:  # There is nothing left to take out, unless by a smaller room.
                 window = replace(window, room=(window.room or 0) // 2 or 1)
                 continue
@@ -85,7 +85,7 @@ class Fitter:
             else:
                 room = window.room and max(window.room, _request_size(request))
                 self.window = replace(window, room=room)
-                return completion
+                return completion, sight
         raise ContextOverflow(
             f"This message does not fit the model's context, even without earlier ones. {refusal}",
             limit=refusal.limit,
@@ -105,7 +105,8 @@ class Fitter:
                         self._files[reference.id] = await self._turn.load_attachment(reference)
         return window
 
-    async def _fit(self, window: Window, rounds: Sequence[Round]) -> tuple[Window, Request]:
+    async def _fit(self, window: Window, rounds: Sequence[Round]) -> tuple[Window, Request, Sight]:
+        number, end = next_number(rounds), len(self._history)
         system, notes = system_prompt_for(self._turn, self._system, window.room)
         request, budget, limit = (
             Request((), system, self._tools, notes=notes),
@@ -116,9 +117,10 @@ class Fitter:
             room = window.room - _request_size(request)
             notice = [UserMessage(_LEFT_OUT)] if self._history else []
             if _size(least := self._with_this_turn(notice, rounds, TRIMMED_LIMIT)) > room:
-                return window, replace(request, messages=least)
+                sight = Sight(number, end, end, end, TRIMMED_LIMIT)
+                return window, replace(request, messages=least), sight
             # This turn's results may not crowd out all that came before.
-            trimmed = self._earlier(replace(window, trimmed=len(self._history)))
+            trimmed = self._earlier(replace(window, trimmed=end))
             for_this_turn = room - min(_size(trimmed), room // 3)
             while (
                 size := _size(self._with_this_turn((), rounds, limit))
@@ -128,7 +130,8 @@ class Fitter:
         if _size(earlier := self._earlier(window)) > budget:
             window = await self._narrowed(window, budget)
             earlier = self._earlier(window)
-        return window, replace(request, messages=self._with_this_turn(earlier, rounds, limit))
+        request = replace(request, messages=self._with_this_turn(earlier, rounds, limit))
+        return window, request, Sight(number, end, window.folded, window.trimmed, limit)
 
     async def _narrowed(self, window: Window, budget: int) -> Window:
         """Each step frees more than it must, so that the next turns keep their prefix."""

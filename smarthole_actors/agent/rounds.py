@@ -1,6 +1,6 @@
 """What the agent keeps of a turn, in its `private_data`: the model's answers, as they came."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from pydantic import TypeAdapter, ValidationError
@@ -15,6 +15,20 @@ RESUMED = 0
 _ENTRY = "agent"
 
 
+@dataclass(frozen=True, slots=True)
+class Sight:
+    """How much the request of round `round` showed, in a turn with `earlier` messages before it.
+
+    `folded` and `trimmed` are as in `Window`. `limit` is the length of that turn's own results.
+    """
+
+    round: int
+    earlier: int
+    folded: int
+    trimmed: int
+    limit: int
+
+
 @dataclass(slots=True)
 class Round:
     """One answer of the model. Its calls' outcomes are the turn's `ToolCall`s of that round.
@@ -22,6 +36,7 @@ class Round:
     Attributes:
         continues: Whether its text goes on from an answer that was cut.
         notice: What the model was told about this answer, if it would not do.
+        sight: What it had been shown, if it made calls.
     """
 
     number: int
@@ -30,6 +45,7 @@ class Round:
     provider_state: Json = None
     continues: bool = False
     notice: str = ""
+    sight: Sight | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,6 +99,10 @@ def keep(turn: Turn, record: TurnRecord) -> None:
 
 def as_json(record: TurnRecord) -> Json:
     return RECORD.dump_python(record, mode="json", exclude_defaults=True)
+
+
+def next_number(rounds: Sequence[Round]) -> int:
+    return (rounds[-1].number if rounds else RESUMED) + 1
 
 
 def spoken(rounds: Iterable[Round]) -> str:

@@ -5,11 +5,12 @@ outlast a restart.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+from smarthole_actors.agent.sight import Shown
 from smarthole_actors.agent.vault.edits import Delete, Edit, EditArguments, Insert
 from smarthole_actors.agent.vault.fence import folded
 from smarthole_actors.agent.vault.reading import CUT_NOTICE, NO_FILE
@@ -24,15 +25,23 @@ _LINES_AROUND = 3
 
 @dataclass(frozen=True)
 class Seen:
-    """`lines` is `None` if the conversation has neither read nor written the note."""
+    """What the model knows of one note.
+
+    Attributes:
+        lines: `None` if the conversation has neither read nor written the note.
+        in_view: The same, by the calls that still fit the model's context.
+    """
 
     lines: list[str] | None
+    in_view: list[str] | None
 
     @classmethod
-    def in_calls(cls, calls: Iterable[ToolCall], path: str) -> Self:
+    def in_calls(cls, calls: Sequence[tuple[ToolCall, Shown]], path: str) -> Self:
         name, relevant = _key(path), []
         # From the latest back, since the note may have had other names.
-        for call in reversed([each for each in calls if isinstance(each.arguments, dict)]):
+        for call, shown in reversed(calls):
+            if not isinstance(call.arguments, dict):
+                continue
             if call.name == "move_file" and call.error is None:
                 new = _key(call.arguments.get("destination"))
                 if f"{name}/".startswith(f"{new}/"):
@@ -40,16 +49,26 @@ class Seen:
                 elif f"{name}/".startswith(f"{_key(call.arguments.get('source'))}/"):
                     break
             elif _key(call.arguments.get("path")) == name:
-                relevant.append(call)
-        lines = None
-        for call in reversed(relevant):
-            lines = _after(call, lines)
-        return cls(lines)
+                relevant.append((call, shown))
+        lines = in_view = None
+        for call, shown in reversed(relevant):
+            # A model knows what its own change did, but a reading only from its result.
+            is_reading = call.name == "read_file"
+            if not (is_reading and shown == "not yet"):
+                lines = _after(call, lines)
+            if shown == "whole" or not (is_reading or shown == "left out"):
+                in_view = _after(call, in_view)
+        return cls(lines, in_view)
 
     def check_write(self, name: str, text: str, content: str) -> None:
         now = _lines(text)
-        if self.lines is None or self.lines == now or _lines(content) == now:
+        if self.lines is None or now in (self.in_view or [], _lines(content)):
             return
+        if self.lines == now:
+            raise InvalidInput(
+                f"Part of {name} was left out to fit your context, and would be lost. "
+                "Use edit_file, or read it again in parts that reach you uncut."
+            )
         if self._agrees(now, range(len(self.lines))):
             raise InvalidInput(
                 f"{name} has lines that you have not seen, or has changed since you read it. "

@@ -6,6 +6,7 @@ from typing import Annotated
 from pydantic import AfterValidator, Field
 
 from smarthole_actors.agent.recall import get_conversation
+from smarthole_actors.agent.sight import calls_as_shown
 from smarthole_actors.agent.tools import ToolFunction
 from smarthole_actors.agent.vault.edits import EditArguments, Lines
 from smarthole_actors.agent.vault.fence import Fence, Root, root_of
@@ -118,7 +119,7 @@ class _Tools:
 
     async def _change(self, turn: Turn, work: Callable[[Editor], str]) -> str:
         now = turn.now()
-        calls = [*(call for each in turn.history for call in each.tool_calls), *turn.tool_calls]
+        calls = list(calls_as_shown(turn))
         edit = self._fenced(turn, lambda fence, vault: work(Editor(fence, vault, now, calls)))
         return await turn.change_vault(edit)
 

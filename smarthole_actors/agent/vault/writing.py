@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
+from smarthole_actors.agent.sight import Shown
 from smarthole_actors.agent.vault.edits import Edit, with_line_ends_of
 from smarthole_actors.agent.vault.fence import Fence, folded
 from smarthole_actors.agent.vault.links import Relinker
@@ -32,12 +33,12 @@ _MOST_NAMED = 10
 
 @dataclass(frozen=True)
 class Editor:
-    """`calls` are the conversation's tool calls so far."""
+    """`calls` are the conversation's tool calls so far, and how the model was shown each."""
 
     fence: Fence
     files: Files
     now: datetime
-    calls: Sequence[ToolCall]
+    calls: Sequence[tuple[ToolCall, Shown]]
 
     def write(self, path: str, content: str) -> str:
         file = self.fence.to_change(note_path(self.fence, path))
