@@ -41,7 +41,8 @@ def review(conversation: Conversation) -> str:
             f"{_SIGNATURE} found nothing to report in {scope}. It looks only for failed "
             "or repeated tool calls, corrections and unfinished turns."
         )
-    return well_formed("\n\n".join([f"Title: {_title(messages)}", summary, *findings]))
+    title = f"Title: {_title(messages)}"
+    return well_formed("\n\n".join([title, summary + _attached(messages), *findings]))
 
 
 def wrote(text: str) -> bool:
@@ -52,7 +53,16 @@ def wrote(text: str) -> bool:
 def _title(messages: Sequence[Message]) -> str:
     said = [message.text for message in messages if message.role == "user" and message.text.strip()]
     topic = next(filter(None, map(topic_of, said)), said[0] if said else "")
+    topic = topic or next((f.name for each in messages for f in each.attachments if f.name), "")
     return one_line(_MARKUP.sub(" ", topic), MAX_TITLE_CHARACTERS).rstrip(".") or "Untitled"
+
+
+def _attached(messages: Sequence[Message]) -> str:
+    files = [file for message in messages for file in message.attachments]
+    names = [_quoted(file.name or file.media_type) for file in files[:MAX_FINDINGS]]
+    if len(files) > MAX_FINDINGS:
+        names.append(f"and {len(files) - MAX_FINDINGS:,} more")
+    return f" Attached, and not read: {', '.join(names)}." if names else ""
 
 
 def _failed_calls(calls: Sequence[ToolCall]) -> list[str]:

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from smarthole_actors.records import Conversation, Message, ToolCall
+from smarthole_actors.records import AttachmentRef, Conversation, Message, ToolCall
 from smarthole_actors.reflection.phrases import correction_in
 from smarthole_actors.retrospection.offline import MAX_FINDINGS, review
 from tests.support import sample
@@ -152,3 +152,13 @@ def test_only_real_corrections_are_found_in_the_airline_transcripts():
         "I believe there is some confusion.",
         "I think there might be some mix-up.",
     ]
+
+
+def test_attachments_are_named():
+    files = [
+        AttachmentRef(id="1", media_type=kind, name=name, size=4)
+        for kind, name in (("image/png", "[[cat]].png"), ("application/pdf", ""))
+    ]
+    text = review_of(user("", attachments=tuple(files)), assistant())
+    assert text.startswith("Title: cat .png\n")
+    assert text.endswith(" Attached, and not read: `[[cat]].png`, `application/pdf`.")
