@@ -131,6 +131,8 @@ class ChatAnswer(PartialAnswer):
     def _read_words(self, message: Json) -> str:
         if not message.keys() <= _NOT_REPLAYED:
             _merge(self._fields, message, _NOT_REPLAYED)
+            if message.get("reasoning") or message.get("reasoning_content"):
+                self.words.expect_none()
         if message.get("refusal"):
             self.refusal.append(string(message["refusal"]))
         content = message.get("content")

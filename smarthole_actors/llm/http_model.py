@@ -29,6 +29,7 @@ from smarthole_actors.llm.protocol import (
     UserMessage,
 )
 from smarthole_actors.llm.quirks import Quirks
+from smarthole_actors.llm.reasoning import OPENS_IN_THE_PROMPT
 from smarthole_actors.llm.sse import EventParser, ServerEvent
 from smarthole_actors.llm.transport import WHOLE_READS
 from smarthole_actors.llm.truncation import check_ollama_context, check_token_count
@@ -212,8 +213,11 @@ class HttpModel(ABC):
         return body
 
     async def _attempt(self, request: Request, call: Call, show: OnText) -> Completion:
-        endpoint, content, wanted = call.endpoint, dump(call.body).encode(), self._quirks.wanted
-        answer = call.answer_type(endpoint.origin, expects_reasoning="closing tag" in wanted)
+        endpoint, content, quirks = call.endpoint, dump(call.body).encode(), self._quirks
+        expects = quirks.only_closes_reasoning
+        if expects is None:
+            expects = not endpoint.is_official and bool(OPENS_IN_THE_PROMPT.search(endpoint.model))
+        answer = call.answer_type(endpoint.origin, expects_reasoning=expects)
         is_checked = False
 
         async def show_if_uncut(text: str) -> None:
@@ -235,7 +239,9 @@ class HttpModel(ABC):
         if not endpoint.is_official:
             check_token_count(request, len(content), answer.usage.input_tokens)
             if answer.words.began_unmarked:
-                wanted.add("closing tag")
+                quirks.only_closes_reasoning = True
+            elif answer.words.text and request.output_schema is None:  # A schema may bar thought.
+                quirks.only_closes_reasoning = bool(quirks.only_closes_reasoning)
         return answer.completion()
 
     async def _post(self, url: httpx.URL, content: bytes) -> httpx.Response:

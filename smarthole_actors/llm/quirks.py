@@ -20,11 +20,13 @@ class Quirks:
         refused: Fields and features that the server does not take.
         wanted: Fields and features that it asked for.
         output_tokens: The most that it lets an answer have, if that is less than we asked for.
+        only_closes_reasoning: Whether its answers begin inside a thought, once one has shown it.
     """
 
     refused: set[str] = field(default_factory=set)
     wanted: set[str] = field(default_factory=set)
     output_tokens: int | None = None
+    only_closes_reasoning: bool | None = None
     outage: Outage = field(default_factory=Outage)
     last_failure: AttemptFailed | None = None
 

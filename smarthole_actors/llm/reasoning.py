@@ -1,6 +1,7 @@
 """Takes out reasoning that a server leaves in an answer's text, between tags."""
 
 import re
+from itertools import islice
 
 # Each opening tag, and what closes it.
 _TAGS = {
@@ -18,6 +19,13 @@ _TAGS = {
 }
 # The others are also words of ordinary XML, so they count only at the start of an answer.
 _OPEN, _CLOSE = "<think>", "</think>"
+_MOST_MENTIONS = 100
+_MID_SENTENCE = re.compile(r"[\w,] ")
+OPENS_IN_THE_PROMPT = re.compile(
+    r"think|reason|\br1\b|qwq|qwen-?3\.\d|minimax-m|glm-?(4\.[7-9]|[5-9])|nemotron|exaone-deep",
+    re.IGNORECASE,
+)
+"""The names of models whose chat template is likely to leave only the closing tag to the answer."""
 _OPEN_OR_ITS_START = re.compile(r"<think>|<(?:t(?:h(?:i(?:nk?)?)?)?)?\Z")
 
 
@@ -49,6 +57,10 @@ class ReasoningFilter:
     def text(self) -> str:
         return "".join(self._text)
 
+    def expect_none(self) -> None:
+        """The server has sent reasoning in a field of its own, so no text need wait for a tag."""
+        self._expected = False
+
     def feed(self, piece: str) -> str:
         self._raw.append(piece)
         if self._text and not (self._held or self._closing or "<" in piece):
@@ -68,8 +80,7 @@ class ReasoningFilter:
             rest = "".join(self._thought) + rest if was_text else ""
         self._held, self._closing = "", None
         self._text.append(rest)
-        before, tag, after = self.text.partition(_CLOSE)
-        if tag and not self._had_thought and _OPEN not in before and not _is_quoted(before):
+        if not self._had_thought and (after := _after_unmarked_thought(self.text)) is not None:
             self.began_unmarked, self._text = True, [after.lstrip()]
         return rest
 
@@ -96,6 +107,7 @@ class ReasoningFilter:
     def _skip_thought(self, closing: str) -> bool:
         if found := re.search(re.escape(closing), self._held, re.IGNORECASE):
             self._held, self._thought = self._held[found.end() :], []
+            self.began_unmarked |= self._expected
             self._closing, self._expected, self._had_thought = None, False, True
             return True
         self._thought.append(self._held[: -len(closing)])
@@ -110,12 +122,28 @@ class ReasoningFilter:
         if not found or found[0] != _OPEN:
             return False
         before = self.text
-        if _is_quoted(before) or before.endswith(" "):
+        if _is_quoted(before) or _MID_SENTENCE.fullmatch(before[-2:]):
             self._text.append(_OPEN)
             self._held = self._held[len(_OPEN) :]
         else:
             self._closing = _CLOSE
         return True
+
+
+def _after_unmarked_thought(text: str) -> str | None:
+    """What follows the first closing tag that the text does not just speak of."""
+    for found in islice(re.finditer(_CLOSE, text), _MOST_MENTIONS):
+        before, after = text[: found.start()], text[found.end() :]
+        is_in_code = before.count("`") % 2 == after.count("`") % 2 == 1
+        is_in_quotes = before.endswith(('"', "'")) and before[-1] == after[:1]
+        is_in_a_sentence = _MID_SENTENCE.fullmatch(before[-2:]) and not after.startswith("\n")
+        if not (is_in_code or is_in_quotes or is_in_a_sentence or _closes_a_mention(before)):
+            return after
+    return None
+
+
+def _closes_a_mention(before: str) -> bool:
+    return before.rfind(_OPEN) > before.rfind(_CLOSE)
 
 
 def _is_quoted(before: str) -> bool:

@@ -130,12 +130,15 @@ async def test_json_is_found_among_other_words(text, stars):
         ("[THINK]Hm[/THINK]<thought>Hm</thought> Hi", "Hi"),
         ("<|channel|>analysis<|message|>Hm<|end|><|channel|>final<|message|>Hi", "Hi"),
         ("One.\n<think>Hm</think>Two.", "One.\nTwo."),
+        ("One. <think>Hm</think>Two.", "One. Two."),
         ("<think>Hm, and no end", ""),
         *(
             (same, same)
             for same in (
                 "Use `<think>` and `</think>`.",
                 "The <think> tag ends at </think>",
+                "Qwen ends its thoughts with </think> and then answers.",
+                'It writes "</think>".',
                 " <thin",
                 "[1] a < b",
                 "```\n<think>a</think>\n```",
@@ -149,6 +152,49 @@ def test_reasoning_in_the_text_is_never_shown(raw, text, size):
     words = ReasoningFilter()
     shown = "".join(words.feed(raw[n : n + size]) for n in range(0, len(raw), size))
     assert shown + words.finish(cut=False) == words.text == text
+
+
+@pytest.mark.parametrize(
+    "thought",
+    ['I will say "Hi"', "A stray ` here.\n", "They ask about `</think>`.\n", "Greet them "],
+)
+def test_unmarked_reasoning_is_dropped_however_it_ends(thought):
+    words = ReasoningFilter()
+    words.feed(f"{thought}</think>\nHi")
+    words.finish(cut=False)
+    assert words.text == "Hi"
+
+
+@pytest.mark.parametrize(
+    ("first", "pieces"),
+    [
+        ([{"content": "Let me muse."}, {"content": "</think>Hi"}], ["Hi", " there"]),
+        ([{"reasoning_content": "Let me muse."}, {"content": "Hi"}], ["Hi", " there"]),
+        ([{"content": "Hi"}], ["Hi there"]),
+    ],
+    ids=["unmarked", "in a field", "none"],
+)
+@virtual_time
+async def test_a_thinking_models_first_answer_shows_no_reasoning(first, pieces):
+    async def events():
+        for delta in [*first, {"content": " there"}]:
+            yield f"data: {json.dumps({'choices': [{'delta': delta}]})}\n\n".encode()
+        yield b"data: [DONE]\n\n"
+
+    async def show(text):
+        shown.append(text)
+
+    class Body(httpx.AsyncByteStream):
+        def __aiter__(self):
+            return events()
+
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, stream=Body()))
+    async with httpx.AsyncClient(transport=transport) as client:
+        model = OpenAIModel(client, "Qwen/QwQ-32B", base_url="http://127.0.0.1:8000/v1")
+        for expected in (pieces, ["Hi", " there"]):
+            shown = []
+            await model.complete(HELLO, show)
+            assert shown == expected
 
 
 @virtual_time
