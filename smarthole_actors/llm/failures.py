@@ -31,12 +31,16 @@ _REFUSALS = (None, 400, 402, 404, 413, 415, 422, 500)
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size|limit)"
     r"|(prompt|input|request|messages?) (is |are )?too (long|large)"
+    r"|(prompt|input)( tokens?| length)?( count)?( of)?( \(?[\d,]+\)?)? exceeds?\b"
+    r"(?= (the )?(configured |model's )?(limit|max(imum)?( allowed)?( input)? length))"
+    r"|content\S*: string too long"
     r"|maximum (prompt|model|input) length|input token count|too many (input )?tokens"
     r"|reduce the length|token limit|`inputs` tokens|range of input length|max_model_len",
     re.IGNORECASE,
 )
 _LIMIT = re.compile(
-    r"(?:(?:context|prompt|model) (?:length|window|size)(?: is| of)?(?: only)?|n_ctx\W+|<=|allowed"
+    r"(?:(?:context|prompt|model|allowed input) (?:length|window|size)(?: is| of)?(?: only)?"
+    r"|n_ctx\W+|<=|allowed"
     r"|limit(?: of| is)?(?=:? [\d,]+(?![\d,]| \+))):? ?\(?(\d[\d,]{2,})"
     r"|(\d[\d,]{2,}) maximum|> (\d[\d,]{2,})",
     re.IGNORECASE,

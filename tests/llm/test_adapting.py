@@ -74,6 +74,11 @@ async def test_a_refused_output_limit_is_lowered_for_good(code, message, limit):
             128_000,
             130_001,
         ),
+        ("Prompt exceeds max length", None, None),
+        ("prompt token count of 130000 exceeds the limit of 128000", 128_000, 130_000),
+        ("Input tokens exceed the configured limit of 272000 tokens.", 272_000, None),
+        ("Input length 9000 exceeds the maximum allowed input length of 8192 tokens", 8192, 9000),
+        ("Invalid 'input[3].content': string too long.", None, None),
         ("request (9000 tokens) exceeds the available context size (8192 tokens)", 8192, 9000),
         (
             "input token count (1200000) exceeds the maximum number of tokens allowed (1048576).",
