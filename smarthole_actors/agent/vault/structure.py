@@ -17,8 +17,8 @@ _FENCE = re.compile(
     r"(?P<mark>`{3,}+(?!.*`)|~{3,}+|(?:\$\$|%%)(?=\s*?$))(?P<rest>.*)",
     re.MULTILINE,
 )
-_ROWS = re.compile(r"(?:^\|.*(?:\n|\Z))+", re.MULTILINE)
-_UNDER_HEAD = re.compile(r".*\n\|[ \t:|]*+-[ \t:|-]*+\r?$", re.MULTILINE)
+_ROWS = re.compile(r"(?:^[ \t>]*+\|.*(?:\n|\Z))+", re.MULTILINE)
+_UNDER_HEAD = re.compile(r".*\n[ \t>]*+\|[ \t:|]*+-[ \t:|-]*+\r?$", re.MULTILINE)
 _BLOCK_NAMES = {"$": "formula", "%": "comment"}
 
 

@@ -92,6 +92,16 @@ def test_an_edit_that_breaks_the_structure_is_refused(vault):
     assert (vault / "N.md").read_text() == NOTE
 
 
+@pytest.mark.parametrize("indent", ["> ", "  "], ids=["callout", "list"])
+def test_a_nested_table_keeps_its_head(vault, indent):
+    vault.put("N.md", "".join(f"{indent}{row}\n" for row in ("| a |", "|---|", "| 1 |", "| 2 |")))
+    head, row = vault.calls(
+        *(("edit_file", {"path": "N.md", "delete_lines": {"start": n, "end": n}}) for n in (2, 3))
+    )
+    assert "cut rows off" in head.error
+    assert row.error is None
+
+
 def test_whole_parts_can_be_added_and_removed(vault):
     vault.put("N.md", NOTE)
     edits = [
