@@ -18,11 +18,15 @@ from smarthole_actors.text import searchable
 
 FILE_NAME = "search.sqlite3"
 POSITION_BITS = 32
-"""A row's id is its conversation's number, followed by so many low bits of its event's position."""
+"""A row's id is its conversation's number, followed by so many low bits of its event's position.
+
+It is stored negated, since the index is read twice as fast in rising order.
+"""
 
 _EVENTS_PER_STEP = 2_048
-_CONVERSATIONS_PER_STEP = 256
+_CONVERSATIONS_PER_STEP = 512
 _BYTES_PER_READ = 256 * 1024
+_PAGES_PER_MERGE = 8_192
 _BUSY_SECONDS = 30.0
 _TABLES = """
 PRAGMA secure_delete = ON;
@@ -143,9 +147,9 @@ class SearchIndex:
                 return None
             found = rows_of(
                 self._index,
-                f"""SELECT json_group_array(rowid) FROM (SELECT rowid FROM texts_{shard}(?)
-                WHERE rowid < ? ORDER BY rowid DESC LIMIT ?)""",
-                *('"' + wanted.replace('"', '""') + '"', below, limit),
+                f"""SELECT json_group_array(-rowid) FROM (SELECT rowid FROM texts_{shard}(?)
+                WHERE rowid > ? ORDER BY rowid LIMIT ?)""",
+                *('"' + wanted.replace('"', '""') + '"', -below, limit),
             )
         return found, min(found) if len(found) == limit else start
 
@@ -185,6 +189,8 @@ class SearchIndex:
                 continue
             if shard not in built:
                 self._create(shard)
+                if shard - 1 in built:
+                    self._compact(shard - 1)
             numbers = rows_of(
                 self._journal,
                 """SELECT json_group_array(number) FROM (SELECT number FROM conversations
@@ -194,6 +200,8 @@ class SearchIndex:
             self._add([each for each in sizes_in(self._journal, numbers) if each[1] <= position])
             reached = max(numbers) + 1 if len(numbers) == _CONVERSATIONS_PER_STEP else end
             self._index.execute("UPDATE shards SET built_to = ? WHERE shard = ?", (reached, shard))
+            if reached == end:
+                self._compact(shard)
             return True
         return False
 
@@ -206,6 +214,11 @@ class SearchIndex:
             fts5(text, content = '', columnsize = 0, tokenize = 'trigram case_sensitive 1')"""
         )
 
+    def _compact(self, shard: int) -> None:
+        """For a shard that will gain little more. In one piece it is read twice as fast."""
+        command = f"INSERT INTO texts_{shard} (texts_{shard}, rank) VALUES ('merge', ?)"
+        self._index.execute(command, (-_PAGES_PER_MERGE,))
+
     def _drop(self, shard: int) -> None:
         self._index.execute(f"DROP TABLE texts_{shard}")
         self._index.execute("DELETE FROM shards WHERE shard = ?", (shard,))
@@ -213,9 +226,9 @@ class SearchIndex:
     def _add(self, sizes: list[list[int]]) -> None:
         for texts in texts_of(self._journal, sorted(sizes)):
             by_shard: dict[int, dict[int, str]] = defaultdict(dict)
-            for number, position, text in sorted(texts):  # Ids that rise are much faster to add.
+            for number, position, text in sorted(texts, reverse=True):  # Rising ids add faster.
                 row = number << POSITION_BITS | position % (1 << POSITION_BITS)
-                by_shard[number >> SHARD_BITS][row] = text
+                by_shard[number >> SHARD_BITS][-row] = text
             for shard, rows in by_shard.items():
                 self._index.execute(
                     f"""INSERT INTO texts_{shard} (rowid, text)
