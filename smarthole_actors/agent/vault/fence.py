@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from smarthole_actors.errors import InvalidInput, InvalidSettings
-from smarthole_actors.journal.database import FILE_NAME
+from smarthole_actors.journal import database, search_index
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import OWN_FOLDER
 
@@ -28,7 +28,11 @@ _RULE_PLACES = (".claude/CLAUDE.md", ".claude/rules", ".claude/skills")
 _MARKER_FILES = ("SKILL.md", "MEMORY.md")
 # A tick in a weekly report is what approves an observation.
 _OBSERVATIONS = ("knowledge/self/observations.md", "reports/retrospective")
-_STATE_FILES = ("runtime.lock", *(FILE_NAME + end for end in ("", "-wal", "-shm", "-journal")))
+_DATABASES = (database.FILE_NAME, search_index.FILE_NAME)
+_STATE_FILES = (
+    "runtime.lock",
+    *(name + end for name in _DATABASES for end in ("", "-wal", "-shm", "-journal")),
+)
 
 _PLAIN_KEY = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 _NOT_IN_A_PATH = re.compile(r"[\x00-\x1f\x7f\ud800-\udfff]|^[A-Za-z]:/")

@@ -90,9 +90,9 @@ def test_private_files_stay_hidden_when_they_live_among_the_notes(vault):
 
 def test_the_journal_is_out_of_reach_where_the_vault_is_the_state_folder(vault):
     vault.settings["state_dir"] = vault.folder
-    names = ["journal.sqlite3", "journal.sqlite3-wal", "runtime.lock"]
+    names = ["journal.sqlite3", "journal.sqlite3-wal", "runtime.lock", "search.sqlite3"]
     *moves, listed = vault.calls(*(changes_to(name)[2] for name in names), EVERYTHING[0])
-    assert ["out of reach" in (call.error or "") for call in moves] == [True] * 3
+    assert ["out of reach" in (call.error or "") for call in moves] == [True] * 4
     assert [row.split()[0] for row in listed.result.splitlines()] == ["note.md"]
 
 
