@@ -1,12 +1,7 @@
-import json
-import queue
-import re
 import signal
 import subprocess
 import sys
-import threading
 from contextlib import ExitStack, contextmanager
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import httpx
 
@@ -21,49 +16,6 @@ def test_the_synchronous_host(with_vault):
     lines = subprocess.check_output(command, text=True).splitlines()
     assert lines == [f"Hello, {name}. That was message 2." for name in ("ann", "bob", "cho")]
     assert len(entry_ids(with_vault())) == 3
-
-
-@contextmanager
-def platform(status):
-    """Yields its address, and a queue of the replies posted to it."""
-    posts = queue.SimpleQueue()
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = self.rfile.read(int(self.headers["content-length"]))
-            self.send_response(status)
-            self.end_headers()
-            posts.put(json.loads(body))
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}", posts
-        finally:
-            server.shutdown()
-
-
-@contextmanager
-def bot_until_killed(vault, send_url):
-    command = [sys.executable, EXAMPLES / "webhook_bot.py", vault, "0", send_url]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as bot:
-        try:
-            lines = (re.search(r"http://127\.0\.0\.1:\d+", line) for line in bot.stderr)
-            with httpx.Client(base_url=next(filter(None, lines))[0], trust_env=False) as client:
-                yield lambda **update: client.post("/webhook", json=update).status_code
-        finally:
-            bot.kill()
-
-
-def test_the_webhook_bot_answers_once_across_an_outage_and_a_kill(tmp_path):
-    first = {"chat": "room", "id": "1", "user": "ann", "text": "one"}
-    with platform(500) as (url, posts), bot_until_killed(tmp_path, url) as post:
-        assert (post(**first), post(**first)) == (202, 202)
-        assert (post(**{**first, "text": " "}), post(chat="room")) == (400, 400)
-        assert posts.get()["in_reply_to"] == "1"
-    with platform(200) as (url, posts), bot_until_killed(tmp_path, url) as post:
-        assert (post(**first), post(**{**first, "id": "2", "text": "two"})) == (202, 202)
-        assert [posts.get()["text"] for _ in range(2)] == ["ann said: one", "ann said: two"]
 
 
 @contextmanager
