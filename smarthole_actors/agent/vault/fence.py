@@ -31,6 +31,7 @@ _OBSERVATIONS = ("knowledge/self/observations.md", "reports/retrospective")
 _DATABASES = (database.FILE_NAME, search_index.FILE_NAME)
 _STATE_FILES = (
     "runtime.lock",
+    "write.lock",
     *(name + end for name in _DATABASES for end in ("", "-wal", "-shm", "-journal")),
 )
 
