@@ -2,9 +2,11 @@
 
 import asyncio
 import functools
+import json
 import signal
 from abc import ABC, abstractmethod
-from contextlib import nullcontext
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Annotated
 
 import anyio
@@ -44,11 +46,14 @@ from smarthole_actors.cli.options import (
 )
 from smarthole_actors.cli.prompts import at_terminal, line_reader
 from smarthole_actors.cluster import Cluster, connect
-from smarthole_actors.errors import InvalidInput, InvalidSettings, ViewLagged
+from smarthole_actors.conversation.lifecycle import decision_id
+from smarthole_actors.errors import InvalidInput, InvalidSettings, TurnFailed, ViewLagged
 from smarthole_actors.events import (
+    ApprovalChanged,
     Delta,
     Ended,
     Event,
+    MessageAdded,
     Outcome,
     Reply,
     Retrospection,
@@ -56,13 +61,16 @@ from smarthole_actors.events import (
     TurnFailure,
 )
 from smarthole_actors.journal.database import open_storage
+from smarthole_actors.records import Approval
 from smarthole_actors.retrospection.actor import RETROSPECTION
 from smarthole_actors.runtime import Blueprint, Runtime, assemble
 from smarthole_actors.settings import Settings
+from smarthole_actors.text import one_line
 
 _KEY = "chat"
 _KEYS_TO_PRESS = "/end ends the conversation, Ctrl-C stops a reply, and /quit or Ctrl-D leaves."
 _WAITING = "Waiting for the retrospection. Ctrl-C leaves now."
+_HOW_TO_DECIDE = "Answer /approve, or /deny and if you like a reason. Other lines are messages."
 _POLL_SECONDS = 0.2
 _ENDINGS = {"explicit": "The conversation ended.", "idle": "The conversation went idle and ended."}
 
@@ -128,14 +136,20 @@ async def _chat_with_cluster(url: str, key: str) -> ExitStatus:
 
 
 class _EventPrinter:
-    """Prints a chat's events. A retrospection waits until no reply is half written."""
+    """Prints a chat's events. What comes by itself waits until no reply is half written.
+
+    Attributes:
+        approvals: Those that wait, by id. The user is asked about one at a time, the oldest.
+    """
 
     def __init__(self, runtime: Runtime | Cluster, key: str) -> None:
         self._runtime = runtime
         self._key = key
         self._outcomes: asyncio.Queue[Outcome] = asyncio.Queue()
-        self._held: list[Retrospection] = []
-        self._mid_reply = self._streamed = False
+        self._held: list[Retrospection | Reply] = []
+        self._asked: str | None = None
+        self.approvals: dict[str, Approval] = {}
+        self._mid_reply = self._streamed = self._deciding = self._by_timer = False
         self.cursor = ""
 
     async def next_outcome(self) -> Outcome:
@@ -160,6 +174,15 @@ class _EventPrinter:
             finally:
                 self._end_line()
 
+    def ask_for_approval(self) -> None:
+        """The arguments are shown whole, since they are what is approved."""
+        approval = next(iter(self.approvals.values()), None)
+        if approval is not None and approval.id != self._asked and not self._deciding:
+            self._asked = approval.id
+            arguments = json.dumps(approval.arguments, ensure_ascii=False)
+            say(f"Approve {one_line(approval.tool, 200)} {arguments}?", "bold yellow")
+            say(_HOW_TO_DECIDE, "dim")
+
     def _under_way(self) -> int:
         if isinstance(self._runtime, Cluster):
             return 0
@@ -178,15 +201,30 @@ class _EventPrinter:
             case ToolUsed():
                 self._end_line()
                 say(tool_line(event.call), "dim")
+            case Reply(proactive=True) | Retrospection():
+                self._held.append(event)
+            case MessageAdded() if event.message.timer is not None:
+                self._by_timer = True
+                say(f"timer: {one_line(event.message.timer, 120)}", "dim")
+            case MessageAdded() if event.message.decision is not None:
+                self._deciding = True
+                say(one_line(event.text, 200), "dim")
+            case ApprovalChanged() if event.state != "pending":
+                self.approvals.pop(event.approval.id, None)
             case Reply() | TurnFailure():
                 self._end_turn(event)
             case Ended():
                 say(_ENDINGS[event.reason], "yellow")
-            case Retrospection():
-                self._held.append(event)
+        self._show_held()
+
+    def _show_held(self) -> None:
         while self._held and not self._mid_reply:
             held = self._held.pop(0)
-            show_retrospection(held.title, held.text)
+            if isinstance(held, Retrospection):
+                show_retrospection(held.title, held.text)
+            elif held.text.strip():
+                out.print(plain("assistant: ", "bold green"), end="")
+                write(f"{held.text.strip()}\n")
 
     def _end_turn(self, outcome: Outcome) -> None:
         if not self._streamed:  # A cluster sends a turn only as a whole.
@@ -194,14 +232,18 @@ class _EventPrinter:
             for call in outcome.tool_calls:
                 self._show(ToolUsed(*where, call))
             self._show(Delta(*where, outcome.text))
-        self._streamed = False
+        self._streamed = self._deciding = False
         self._end_line()
         if isinstance(outcome, TurnFailure):
             complain(outcome.error)
         elif outcome.status != "complete":
             say("Stopped.", "dim")
-        elif not (outcome.text.strip() or outcome.tool_calls):
+        elif outcome.approvals:
+            self.approvals |= {each.id: each for each in outcome.approvals}
+        elif not (outcome.text.strip() or outcome.tool_calls or self._by_timer):
             say("The model said nothing.", "dim")
+        self._by_timer = False
+        self.ask_for_approval()
         self._outcomes.put_nowait(outcome)
 
     def _end_line(self) -> None:
@@ -224,17 +266,41 @@ class _TerminalChat(ABC):
 
     async def _converse(self) -> None:
         read_line = line_reader()
+        await self._take_up_approvals()
         while (line := await read_line()) is not None and line.strip() != "/quit":
             if line.strip() == "/end":
                 await self._end()
-            elif line.strip():
+            elif (words := line.split(maxsplit=1)) and words[0] in ("/approve", "/deny"):
+                await self._decide(words[0] == "/approve", "".join(words[1:]).strip() or None)
+            elif words:
                 await self._send(line)
         await self._chats.end(self._key)
+
+    async def _take_up_approvals(self) -> None:
+        """Those that were asked for before this chat began."""
+        if await self._is_open():
+            for conversation in await self._chats.history(self._key, limit=1):
+                self._printer.approvals |= {each.id: each for each in conversation.approvals}
+            self._printer.ask_for_approval()
+
+    async def _decide(self, approve: bool, reason: str | None) -> None:
+        if (waiting := next(iter(self._printer.approvals), None)) is None:
+            say("Nothing waits for approval.", "dim")
+            return
+        try:
+            async with self._stoppable():
+                with suppress(TurnFailed):  # The printer shows it.
+                    await self._chats.decide(self._key, waiting, approve=approve, reason=reason)
+        except InvalidInput as refusal:
+            complain(str(refusal))
+        else:
+            await self._await_reply(decision_id(waiting))
 
     async def _end(self) -> None:
         if not await self._is_open():
             say("No conversation is open.", "dim")
         await self._chats.end(self._key)
+        self._printer.approvals.clear()
 
     async def _send(self, text: str) -> None:
         try:
@@ -246,14 +312,19 @@ class _TerminalChat(ABC):
             await self._await_reply(receipt.message_id)
 
     async def _await_reply(self, message_id: str | None = None) -> None:
+        async with self._stoppable():
+            outcome = await self._printer.next_outcome()
+            while message_id not in (None, *outcome.message_ids):
+                outcome = await self._printer.next_outcome()
+        self._failures += outcome.type == "turn_failed"
+
+    @asynccontextmanager
+    async def _stoppable(self) -> AsyncIterator[None]:
         async with open_nursery() as tasks:
             stop_reply = functools.partial(tasks.start_soon, self._chats.cancel, self._key)
             # In a pipeline, Ctrl-C means the whole command.
             with on_signal(signal.SIGINT, stop_reply) if at_terminal() else nullcontext():
-                outcome = await self._printer.next_outcome()
-                while message_id not in (None, *outcome.message_ids):
-                    outcome = await self._printer.next_outcome()
-        self._failures += outcome.type == "turn_failed"
+                yield
 
 
 class _LocalChat(_TerminalChat):
