@@ -297,7 +297,8 @@ def reconfigured(
     providers = {each.model.partition(":")[0] for each in (first, settings)} - {"offline"}
     if (first.api_key or first.base_url) and len(providers) > 1:
         raise InvalidSettings(
-            f"The api_key or base_url was given for {first.model}, and another provider would get "
-            "the wrong key. Open the runtime again to change the provider."
+            f"The API key or address that was given at the start is for {first.model}, and "
+            "another provider would get the wrong key. To change the provider, start again with "
+            "the new model, and with its own key and address or with none."
         )
     return settings

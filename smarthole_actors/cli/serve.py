@@ -1,13 +1,19 @@
 """`serve`: the built-in agent behind the chat view and the HTTP API."""
 
 import functools
+import hashlib
 import ipaddress
 import os
+import re
 import secrets
+import shlex
 import socket
+import subprocess
+import sys
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import quote
 
@@ -36,6 +42,7 @@ from smarthole_actors.runtime import Blueprint, Runtime, assemble
 from smarthole_actors.settings import Settings
 
 TOKEN_VARIABLE = "SMARTHOLE_TOKEN"
+_FLAGS_TO_REPLACE = ("--vault", "--model", "--base-url")
 
 
 @command(log_jobs=True)
@@ -60,6 +67,9 @@ async def serve(
     idle_timeout: Annotated[
         str | None, typer.Option(metavar="TIME", help="Fix the idle timeout: 90s, 30m.")
     ] = None,
+    new_token: Annotated[
+        bool, typer.Option("--new-token", help="Replace the kept token, and so sign everyone out.")
+    ] = False,
     mcp: McpOption = None,
     cluster: ClusterOption = None,
 ) -> ExitStatus:
@@ -70,7 +80,7 @@ async def serve(
         "enable_conversation_retrospection": retrospection,
         "idle_timeout": idle_timeout,
     }
-    if not all(map(find_spec, ("anycorn", "starlette", "tomlkit"))):
+    if not all(map(find_spec, ("anycorn", "platformdirs", "starlette", "tomlkit"))):
         raise InvalidSettings('serve needs the extra "web". In the checkout: pip install ".[web]"')
     from smarthole_actors.web import ChatApp
 
@@ -82,12 +92,18 @@ async def serve(
         leave_to_workers(flags, mcp)
         settings, opening = None, connect(cluster)
     given = os.environ.get(TOKEN_VARIABLE, "").strip()
-    token = given or secrets.token_urlsafe(24)
+    if given and new_token:
+        raise InvalidSettings(f"--new-token cannot renew {TOKEN_VARIABLE}. Change or unset that.")
+    folder = settings.vault.resolve() if settings and settings.vault else None
+    token_file = _token_file(str(folder or cluster or ""))
+    token = given or (None if new_token else _kept_token(token_file)) or secrets.token_urlsafe(24)
     app = ChatApp(
         token=token,
         hosts=[host, *(allow_host or ())],
         fixed=fixed_settings(**flags),
         needs_model=True,
+        command=_command_without_model(folder),
+        followed=Settings.model_fields,
     )
     # The server is outermost: a busy port is found before any waiting mail is taken up, and
     # whoever waits for a reply gets it while the runtime drains.
@@ -97,6 +113,8 @@ async def serve(
         app.attach(runtime),
     ):
         with until_terminated():
+            if not given:  # Only now, so that a start that fails replaces no token.
+                _keep_token(token_file, token)
             _announce(*address, None if given else token, settings)
             await anyio.sleep_forever()
     return ExitStatus.TERMINATED
@@ -143,6 +161,49 @@ def listen(host: str, port: int, *, shared: bool = False) -> socket.socket:
     # Connections inherit it. asyncio leaves it off for such a socket, which delays small writes.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
+
+
+def _token_file(served: str) -> Path:
+    """One for each vault, and outside it, since vaults get synced and shared."""
+    import platformdirs
+
+    name = hashlib.sha256(os.fsencode(served)).hexdigest()[:16]
+    return platformdirs.user_state_path("smarthole-actors", appauthor=False) / f"token-{name}"
+
+
+def _kept_token(file: Path) -> str | None:
+    try:
+        token = file.read_text(encoding="ascii").strip()
+    except (OSError, UnicodeError):
+        return None
+    return token if re.fullmatch(r"[\w-]{32,}", token) else None
+
+
+def _keep_token(file: Path, token: str) -> None:
+    if token == _kept_token(file):
+        return
+    try:
+        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        file.unlink(missing_ok=True)
+        file.touch(mode=0o600, exist_ok=False)
+        file.write_text(token, encoding="ascii")
+    except OSError as error:
+        complain(f"The token cannot be kept, and lasts only for this run. {error}", "yellow")
+
+
+def _command_without_model(vault: Path | None) -> str:
+    """As it was typed, but with a vault that is right from any folder."""
+    program, *given = sys.argv
+    by_module = Path(program).name == "__main__.py"
+    words = [sys.executable, "-m", "smarthole_actors"] if by_module else [Path(program).name]
+    arguments = iter(given)
+    for argument in arguments:
+        if argument in _FLAGS_TO_REPLACE:
+            next(arguments, None)
+        elif argument.partition("=")[0] not in (*_FLAGS_TO_REPLACE, "--new-token"):
+            words.append(argument)
+    words += ["--vault", str(vault or Path("notes").resolve())]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
 
 
 def _announce(host: str, port: int, token: str | None, settings: Settings | None) -> None:

@@ -4,7 +4,7 @@ import hmac
 import re
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import KW_ONLY, dataclass
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.exceptions import HTTPException
@@ -19,8 +19,8 @@ _HOST = re.compile(r"(?:\[(?P<ipv6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9._-]+))(?::[0-
 _ADDRESS = re.compile(r"[0-9.]+|[0-9a-f.]*(?::[0-9a-f.]*){2,}")
 _USUAL_PORT = {"http": ":80", "https": ":443"}
 _POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'self'; "
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'self'; "
     "require-trusted-types-for 'script'; trusted-types 'none'"
 )
 _HEADERS = {
@@ -40,8 +40,12 @@ class Access:
         key: Their chat, which the page opens.
         user: Who their messages are from, if that is not the chat's key.
         may_use: Says whether they may use another key too.
-        operator: Whether they may see and change the settings, and see the statistics.
+        operator: Whether they may use the settings, the statistics, the jobs and all that was
+            learned. An operator also has each of the next three rights that is left at `None`.
         retrospections: Whether they see the reviews of their chats, which may quote the prompt.
+        internals: Whether they see `system` messages, the arguments and results of tool calls,
+            and the causes of errors.
+        approvals: Whether they may approve and deny the tool calls in their chats.
     """
 
     key: str
@@ -49,11 +53,18 @@ class Access:
     user: str | None = None
     may_use: Callable[[str], bool] | None = None
     operator: bool = False
-    retrospections: bool = True
+    retrospections: bool | None = None
+    internals: bool | None = None
+    approvals: bool | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.key, str) or not self.key:
             raise InvalidSettings(f"An Access needs a key, as a str, not {self.key!r:.40}.")
+
+    def has(self, right: Literal["retrospections", "internals", "approvals"]) -> bool:
+        """Whether that right was given, or else comes with being an operator."""
+        given = getattr(self, right)
+        return bool(self.operator if given is None else given)
 
 
 Authorize: TypeAlias = Callable[[Request], Awaitable[Access | None] | Access | None]

@@ -3,12 +3,11 @@
 import json
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass, fields, is_dataclass
-from datetime import UTC, datetime, timedelta
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
 import anyio
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -17,11 +16,12 @@ from starlette.types import Message as AsgiMessage
 from starlette.types import Receive, Scope, Send
 
 from smarthole_actors import errors
-from smarthole_actors.events import MessageAdded, Reply, TurnOutcome
-from smarthole_actors.records import Conversation, Json, Message, Receipt
+from smarthole_actors.events import Reply
+from smarthole_actors.records import Conversation, Receipt
 from smarthole_actors.runtime import Runtime
 from smarthole_actors.views.view import View
 from smarthole_actors.web.access import Access
+from smarthole_actors.web.visibility import HIDDEN_ERROR, dumps
 
 M = TypeVar("M", bound=BaseModel)
 SMALL_BODY = 256 * 1024
@@ -39,6 +39,12 @@ _HEADERS_OF = {
     429: {"retry-after": "1"},
     503: {"retry-after": "1"},
 }
+
+
+class Body(BaseModel):
+    """A request's JSON, in which a misspelled field is an error."""
+
+    model_config = ConfigDict(extra="forbid")
 
 
 class Chats(Protocol):
@@ -84,12 +90,32 @@ class ApiCall:
             raise HTTPException(403, "You may not use this chat.")
         return key
 
+    def user(self) -> str:
+        """Who the visitor is in the chat that the path names."""
+        return self.access.user or self.key()
+
+    def runtime(self) -> Runtime:
+        if self.local is None:
+            raise HTTPException(501, "This route needs a runtime in the server's own process.")
+        return self.local
+
     def as_operator(self) -> Runtime:
         if not self.access.operator:
-            raise HTTPException(403, "Only an operator may use the settings and the statistics.")
-        if self.local is None:
-            raise HTTPException(501, "This runtime's settings and statistics are not here.")
-        return self.local
+            raise HTTPException(403, "Only an operator may use this route.")
+        return self.runtime()
+
+    async def body(self, form: type[M]) -> M:
+        return validated(form, await json_object(self.request))
+
+    def query(self, form: type[M]) -> M:
+        return validated(form, self.request.query_params)
+
+    def reply(self, value: object, status: int = 200) -> Response:
+        return json_reply(value, status, access=self.access)
+
+    def reply_in_full(self, value: object) -> Response:
+        """For the operator's routes, whose answers are all internals."""
+        return json_reply(value, access=replace(self.access, internals=True))
 
 
 async def json_object(request: Request, limit: int = SMALL_BODY) -> dict[str, Any]:
@@ -157,42 +183,22 @@ async def _body(request: Request, limit: int) -> bytes:
     return bytes(body)
 
 
-def dumps(value: object) -> str:
-    """On one line and in ASCII, so that no text can break an event stream or its encoding."""
-    return json.dumps(value, default=_plain, separators=(",", ":"))
-
-
 def json_reply(
-    value: object, status: int = 200, headers: Mapping[str, str] | None = None
+    value: object,
+    status: int = 200,
+    headers: Mapping[str, str] | None = None,
+    access: Access | None = None,
 ) -> Response:
-    return Response(dumps(value) + "\n", status, headers, "application/json")
+    """A `value` that holds records needs the `access` of whoever gets it."""
+    return Response(dumps(value, access) + "\n", status, headers, "application/json")
 
 
-def error_reply(error: HTTPException | errors.SmartHoleError) -> Response:
+def error_reply(error: HTTPException | errors.SmartHoleError, *, internals: bool) -> Response:
     if isinstance(error, HTTPException):
         status, cause, headers = error.status_code, error.detail, dict(error.headers or {})
     else:
         status = next((code for kind, code in _STATUS_OF.items() if isinstance(error, kind)), 500)
-        cause, headers = str(error), {}
+        # The server's own failures can name its files, its model's address or a tool's output.
+        is_plain = status < 500 or isinstance(error, errors.RuntimeClosed)
+        cause, headers = str(error) if internals or is_plain else HIDDEN_ERROR, {}
     return json_reply({"error": cause}, status, _HEADERS_OF.get(status, {}) | headers)
-
-
-def _plain(value: object) -> Json:
-    if isinstance(value, datetime):
-        return value.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-    if isinstance(value, timedelta):
-        seconds = value.total_seconds()
-        return int(seconds) if seconds.is_integer() else seconds
-    if not is_dataclass(value):
-        raise TypeError(f"{type(value).__name__} has no JSON form")
-    record = {field.name: getattr(value, field.name) for field in fields(value)}
-    record.pop("traceparent", None)
-    if isinstance(value, Message):
-        del record["data"], record["private_data"]  # They are the host's own.
-    elif isinstance(value, MessageAdded):
-        record |= {"role": value.role, "text": value.text, "user": value.user}
-    elif isinstance(value, TurnOutcome):
-        record["message_id"] = value.message_id
-        record.pop("data", None)
-        del record["private_data"]
-    return record

@@ -2,24 +2,33 @@
 
 import hashlib
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Mapping
+from collections.abc import (
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Collection,
+    Iterable,
+    Iterator,
+    Mapping,
+)
 from contextlib import asynccontextmanager
 from importlib.resources import files
 from importlib.resources.abc import Traversable
 
-import anyio
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
+from smarthole_actors.actors.supervisor import open_nursery
 from smarthole_actors.errors import InvalidSettings, RuntimeClosed, SmartHoleError
+from smarthole_actors.runtime import Runtime
 from smarthole_actors.settings import Settings
-from smarthole_actors.web import chats
+from smarthole_actors.web import chats, memories, operating, search
 from smarthole_actors.web.access import Access, Authorize, HostGuard, by_token, with_safe_headers
 from smarthole_actors.web.api import ApiCall, Chats, draining_the_body, error_reply, json_reply
-from smarthole_actors.web.settings import SettingsRoutes
+from smarthole_actors.web.settings import CHANGEABLE, SettingsRoutes
 from smarthole_actors.web.streams import EventStream, OpenStreams
 
 # Not from `mimetypes`, whose table on Windows can call a script plain text.
@@ -42,6 +51,10 @@ class ChatApp:
         fixed: Settings that cannot be changed over HTTP, each with what has fixed it.
         needs_model: Whether the responder cannot answer while the model is `offline`. The page
             then says how to choose one.
+        command: The command that starts this server, without `--model`. An operator is shown it
+            in that advice.
+        followed: The settings whose edits in the vault's `settings.toml` are taken up while the
+            server runs. By default, those of the settings page.
     """
 
     def __init__(
@@ -52,12 +65,15 @@ class ChatApp:
         hosts: Iterable[str] = (),
         fixed: Mapping[str, str] | None = None,
         needs_model: bool = False,
+        command: str | None = None,
+        followed: Collection[str] = CHANGEABLE,
     ) -> None:
         if (authorize is None) == (token is None):
             raise InvalidSettings("ChatApp takes either authorize= or token=, to guard its API.")
         self._authorize = authorize or by_token(token or "")
         self._guard = HostGuard(hosts)
-        self._settings = SettingsRoutes(fixed or {})
+        self._settings = SettingsRoutes(fixed or {}, followed)
+        self._command = command
         self._needs_model = needs_model
         self._chats: Chats | None = None
         self._streams = OpenStreams()
@@ -65,15 +81,32 @@ class ChatApp:
         self._router = Router(
             [
                 self._route("POST", f"{chat}/messages", chats.send_message),
+                self._route("GET", f"{chat}/attachment", chats.attachment),
+                self._route("GET", f"{chat}/unanswered", chats.unanswered),
+                self._route("POST", f"{chat}/withdraw", chats.withdraw),
+                self._route("POST", f"{chat}/decide", chats.decide),
+                self._route("POST", f"{chat}/rate", chats.rate),
+                self._route("GET", f"{chat}/timers", chats.timers),
                 self._route("POST", f"{chat}/end", chats.end),
                 self._route("POST", f"{chat}/cancel", chats.cancel),
                 self._route("GET", f"{chat}/status", chats.status),
                 self._route("GET", f"{chat}/conversations", chats.conversations),
+                self._route("GET", f"{chat}/search", search.search),
+                self._route("GET", f"{chat}/memories", memories.show),
+                self._route("POST", f"{chat}/memories", memories.save),
+                self._route("POST", f"{chat}/forget-memory", memories.forget),
                 self._route("GET", f"{chat}/events", self._events),
                 self._route("GET", "/api/session", self._session),
                 self._route("GET", "/api/settings", self._settings.show),
                 self._route("PATCH", "/api/settings", self._settings.change),
-                self._route("GET", "/api/statistics", self._statistics),
+                self._route("GET", "/api/statistics", operating.statistics),
+                self._route("GET", "/api/jobs", operating.jobs),
+                self._route("POST", "/api/jobs/retry", operating.retry_jobs),
+                self._route("GET", "/api/findings", operating.findings),
+                self._route("POST", "/api/findings", operating.findings),
+                self._route("GET", "/api/pending", operating.pending),
+                self._route("POST", "/api/pending/approve", operating.approve),
+                self._route("POST", "/api/pending/reject", operating.reject),
                 *_page_routes(),
             ],
             default=_no_route,
@@ -88,10 +121,15 @@ class ChatApp:
         """Serve this runtime for the length of the block. Leaving it ends the event streams."""
         if self._chats is not None:
             raise InvalidSettings("This ChatApp already has a runtime. Make one for each.")
+        if isinstance(runtime, Runtime):
+            await self._settings.start(runtime)
         self._chats, self._streams = runtime, OpenStreams()
-        self._settings.changing = anyio.Lock()  # A lock belongs to one event loop.
         try:
-            yield
+            async with open_nursery() as tasks:
+                if isinstance(runtime, Runtime) and runtime.settings.vault is not None:
+                    tasks.start_soon(self._settings.watch, runtime)
+                yield
+                tasks.cancel_scope.cancel()
         finally:
             self._chats = None
             self._streams.closed.set()
@@ -114,13 +152,17 @@ class ChatApp:
             self._guard.check(scope)
             await self._router(scope, receive, send)
         except (HTTPException, SmartHoleError) as error:
-            await error_reply(error)(scope, receive, send)
+            await error_reply(error, internals=False)(scope, receive, send)
 
     def _route(
         self, method: str, path: str, handler: Callable[[ApiCall], Awaitable[Response]]
     ) -> Route:
         async def endpoint(request: Request) -> Response:
-            return await handler(await self._authorized(request))
+            call = await self._authorized(request)
+            try:
+                return await handler(call)
+            except SmartHoleError as error:
+                return error_reply(error, internals=call.access.has("internals"))
 
         return Route(path, endpoint, methods=[method])
 
@@ -147,12 +189,14 @@ class ChatApp:
                 "key": access.key,
                 "user": access.user,
                 "operator": access.operator and local is not None,
+                "approvals": access.has("approvals") and local is not None,
+                "local": local is not None,
+                "saved": local is None or local.settings.vault is not None,
+                "memories": local is not None and local.settings.enable_memories,
                 "needs_model": self._needs_model and offline,
+                "command": self._command if access.operator else None,
             }
         )
-
-    async def _statistics(self, call: ApiCall) -> Response:
-        return json_reply(call.as_operator().statistics())
 
 
 async def _no_route(scope: Scope, _receive: Receive, _send: Send) -> None:

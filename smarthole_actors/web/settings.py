@@ -1,8 +1,9 @@
-"""The settings that can be seen and changed over HTTP, and saving them in `settings.toml`."""
+"""The settings that can be seen and changed over HTTP, kept in step with `settings.toml`."""
 
 import json
 import logging
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
@@ -15,11 +16,12 @@ from starlette.responses import Response
 from tomlkit.items import Item
 
 from smarthole_actors.actors.supervisor import run_to_the_end
-from smarthole_actors.errors import InvalidSettings, describe
+from smarthole_actors.errors import InvalidSettings, RuntimeClosed, SmartHoleError, describe
 from smarthole_actors.runtime import Runtime
-from smarthole_actors.settings import Settings
+from smarthole_actors.settings import FIXED_AT_START, Settings
 from smarthole_actors.settings_file import (
     SETTINGS_FILE,
+    Layer,
     checked,
     most_like,
     parse,
@@ -30,6 +32,7 @@ from smarthole_actors.text import well_formed
 from smarthole_actors.vault.files import Folder, rewrite
 from smarthole_actors.vault.notes import content_of, text_of
 from smarthole_actors.web.api import ApiCall, json_object, json_reply
+from smarthole_actors.web.visibility import dumps
 
 logger = logging.getLogger("smarthole_actors.web")
 
@@ -44,18 +47,23 @@ CHANGEABLE = (
     "enable_memories",
     "language",
 )
+WATCH_SECONDS = 1.0
 _UNITS = (("d", 86_400), ("h", 3_600), ("m", 60), ("s", 1))
 
 
 class SettingsRoutes:
-    """`fixed` says, for each setting that is not ours to change, what has fixed it."""
+    """`fixed` says, for each setting that is not ours to change, what has fixed it. `followed`
+    are those whose edits in the file are taken up."""
 
-    def __init__(self, fixed: Mapping[str, str]) -> None:
+    def __init__(self, fixed: Mapping[str, str], followed: Collection[str]) -> None:
         if unknown := sorted(fixed.keys() - Settings.model_fields.keys()):
             raise InvalidSettings(f"There is no setting {unknown[0]} to fix.")
         self._fixed = {name: source for name, source in fixed.items() if name in CHANGEABLE}
+        self._followed = set(followed) - fixed.keys()
         self._defaults = Settings()
-        self.changing = anyio.Lock()
+        self._taken_up: Layer = {}
+        self._problems: list[str] = []
+        self._changing = anyio.Lock()
 
     def restore(self, settings: Settings) -> Settings:
         self._defaults = settings
@@ -68,26 +76,83 @@ class SettingsRoutes:
         }
         return settings.replace(**saved)
 
+    async def start(self, runtime: Runtime) -> None:
+        """Only edits from now on count: what the file says already was the host's to apply."""
+        self._changing = anyio.Lock()  # A lock belongs to one event loop.
+        found = await _read(runtime)
+        self._taken_up, self._problems = found if isinstance(found, dict) else {}, []
+
+    async def watch(self, runtime: Runtime) -> None:
+        last: Layer | str = self._taken_up
+        with suppress(RuntimeClosed):
+            while True:
+                await anyio.sleep(WATCH_SECONDS)
+                async with self._changing:
+                    # Twice the same, since an editor may empty the file before it writes it.
+                    if (found := await _read(runtime)) == last:
+                        await self._take_up(runtime, found)
+                    last = found
+
     async def show(self, call: ApiCall) -> Response:
-        settings = call.as_operator().settings
+        runtime = call.as_operator()
+        async with self._changing:
+            await self._take_up(runtime, await _read(runtime))
+            return self._reply(runtime.settings)
+
+    async def change(self, call: ApiCall) -> Response:
+        runtime = call.as_operator()
+        changes = await json_object(call.request)
+        expected = changes.pop("expected", {})
+        if not isinstance(expected, dict) or expected.keys() - set(CHANGEABLE):
+            raise InvalidSettings("expected is an object of settings, as GET gave them.")
+        for name, value in changes.items():
+            self._check(name, value)
+        async with self._changing:
+            await self._take_up(runtime, await _read(runtime))
+            current = json.loads(dumps(_changeable(runtime.settings), None))
+            for name, value in expected.items():
+                # A request that is sent again, after its answer was lost, is no conflict.
+                if current[name] not in (value, changes.get(name, value)):
+                    raise HTTPException(409, f"{name} was changed elsewhere in the meantime.")
+            # Or a client that hangs up could leave a change in force, but not saved.
+            await run_to_the_end(lambda: self._apply_and_save(runtime, changes))
+            return self._reply(runtime.settings)
+
+    def _reply(self, settings: Settings) -> Response:
         return json_reply(
             _changeable(settings)
             | {
                 "fixed": self._fixed,
                 "defaults": _changeable(self._defaults),
                 "saved_in": settings.vault and SETTINGS_FILE,
+                "problems": self._problems,
             }
         )
 
-    async def change(self, call: ApiCall) -> Response:
-        runtime = call.as_operator()
-        changes = await json_object(call.request)
-        for name, value in changes.items():
-            self._check(name, value)
-        async with self.changing:
-            # Or a client that hangs up could leave a change in force, but not saved.
-            await run_to_the_end(lambda: self._apply_and_save(runtime, changes))
-            return await self.show(call)
+    async def _take_up(self, runtime: Runtime, found: Layer | str) -> None:
+        """An edit that cannot be applied is named, and the others still count."""
+        problems = [found] if isinstance(found, str) else []
+        if isinstance(found, dict):
+            for name in sorted(self._followed):
+                if found.get(name) != self._taken_up.get(name):
+                    try:
+                        await self._take_up_one(runtime, name, found)
+                    except InvalidSettings as error:
+                        problems.append(str(error))
+        for problem in problems:
+            if problem not in self._problems:
+                logger.warning("%s", problem)
+        self._problems = problems
+
+    async def _take_up_one(self, runtime: Runtime, name: str, found: Layer) -> None:
+        if name in FIXED_AT_START:
+            raise InvalidSettings(f"The edit of {name} in {SETTINGS_FILE} needs a restart.")
+        if name in found:
+            await runtime.reconfigure(**{name: checked(name, found[name], runtime.settings.vault)})
+            self._taken_up[name] = found[name]
+        else:
+            await runtime.reconfigure(**{name: getattr(self._defaults, name)})
+            del self._taken_up[name]
 
     def _check(self, name: str, value: object) -> None:
         if name in self._fixed:
@@ -116,6 +181,19 @@ class SettingsRoutes:
             await runtime.reconfigure(**{name: getattr(before, name) for name in changes})
             status = 409 if isinstance(error, InvalidSettings) else 503
             raise HTTPException(status, f"The change was not made. {describe(error)}") from error
+        await self._take_up(runtime, await _read(runtime))
+
+
+async def _read(runtime: Runtime) -> Layer | str:
+    """What the file sets, or why it cannot be read."""
+    if (vault := runtime.settings.vault) is None:
+        return {}
+    try:
+        return await runtime._supervisor.run_blocking(partial(read_layer, vault, logger.debug))
+    except RuntimeClosed:
+        raise
+    except (SmartHoleError, OSError) as error:
+        return describe(error)
 
 
 def _changeable(settings: Settings) -> dict[str, Any]:

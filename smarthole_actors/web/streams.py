@@ -13,7 +13,8 @@ from starlette.types import Receive, Scope, Send
 from smarthole_actors.actors.supervisor import open_nursery
 from smarthole_actors.errors import SmartHoleError, ViewLagged
 from smarthole_actors.views.view import View
-from smarthole_actors.web.api import ApiCall, dumps
+from smarthole_actors.web.api import ApiCall
+from smarthole_actors.web.visibility import dumps, shows_event
 
 HEARTBEAT_SECONDS = 15.0
 STREAMS_PER_KEY = 100
@@ -103,8 +104,8 @@ class EventStream(Response):
     ) -> str | None:
         try:
             async for event in view:
-                if event.type != "retrospection" or self._call.access.retrospections:
-                    await write(f"id: {event.cursor}\ndata: {dumps(event)}\n\n")
+                if shows_event(access := self._call.access, event):
+                    await write(f"id: {event.cursor}\ndata: {dumps(event, access)}\n\n")
         except ViewLagged as lagged:
             return lagged.cursor
         return None

@@ -74,6 +74,7 @@ class Shell:
             name: text for name, text in os.environ.items() if not _UNWANTED.fullmatch(name)
         }
         self.env |= {"TERM": "xterm", "PROMPT_TOOLKIT_NO_CPR": "1", "PYTHONIOENCODING": "utf-8"}
+        self.env["XDG_STATE_HOME"] = str(folder / "user-state")  # Where `serve` keeps its token.
         self._cleanup = cleanup
 
     def use(self, server, provider="openai"):

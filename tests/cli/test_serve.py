@@ -13,7 +13,7 @@ from tests.web.serving import TOKEN, serve
 ASK = "chats/web/messages?reply=true"
 
 
-def test_it_listens_on_loopback_with_a_new_token_and_stops_under_an_open_stream(shell):
+def test_it_listens_on_loopback_with_its_token_and_stops_under_an_open_stream(shell):
     first = serve(shell)
     assert first.link.startswith("http://127.0.0.1:")
     assert first.call("GET", "session").json()["needs_model"] is True
@@ -23,9 +23,25 @@ def test_it_listens_on_loopback_with_a_new_token_and_stops_under_an_open_stream(
     assert (result.status, result.err) == (143, "")
 
     second = serve(shell, port=first.port)
-    assert first.call("GET", "session").status_code == 401
+    assert second.link == first.link
     second.command.process.send_signal(signal.SIGINT)
     assert second.command.finish().status == 130
+
+
+def test_the_token_is_kept_privately_outside_the_vault_until_it_is_renewed(shell, vault):
+    first = serve(shell)
+    assert shell.run("serve", "--new-token", "--port", first.port).status == 2
+    first.stop()
+    token = first.link.partition("=")[2]
+    files = [each for each in shell.folder.rglob("*") if each.is_file()]
+    (kept,) = [each for each in files if token.encode() in each.read_bytes()]
+    assert (vault in kept.parents, kept.stat().st_mode & 0o777) == (False, 0o600)
+
+    renewed = serve(shell, "--new-token", port=first.port)
+    assert first.call("GET", "session").status_code == 401
+    assert renewed.link.endswith(kept.read_text())
+    command = renewed.call("GET", "session").json()["command"]
+    assert command.endswith(f" serve --port {first.port} --vault {vault}")
 
 
 def test_flags_and_variables_fix_their_settings_and_no_secret_is_shown(shell, model, vault):

@@ -22,7 +22,7 @@ ROUTES = [
 
 @real_time
 async def test_every_api_route_needs_the_token():
-    assert len(ROUTES) == 10
+    assert len(ROUTES) == 27
     async with serving() as (client, runtime):
         del client.headers["authorization"]
         for method, path in ROUTES:

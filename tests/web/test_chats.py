@@ -1,7 +1,9 @@
+import base64
+
 import pytest
 
 from smarthole_actors import Settings, open_runtime
-from smarthole_actors.web import ChatApp
+from smarthole_actors.web import Access, ChatApp
 from tests.hosts import obey, transcripts
 from tests.support import real_time
 from tests.web.serving import TOKEN, events, listening, serving
@@ -95,8 +97,8 @@ async def test_a_full_mailbox_is_429():
 @real_time
 async def test_malformed_and_oversized_input_is_refused_with_its_cause():
     async def endless():
-        for _ in range(40):
-            yield b" " * 10_000
+        for _ in range(33):
+            yield b" " * 1_000_000
 
     cases = [
         (b"{", 400, "not valid JSON"),
@@ -104,14 +106,14 @@ async def test_malformed_and_oversized_input_is_refused_with_its_cause():
         (b"[" * 100_000, 400, "not valid JSON"),
         (b'{"text": ' + b"1" * 5_000 + b"}", 400, "not valid JSON"),
         (b"[]", 422, "must be a JSON object"),
-        (b"", 422, "text: Field required"),
+        (b"", 422, "text: It is missing"),
         (b'{"text": 5}', 422, "text: Input should be a valid string"),
         (b'{"text": " "}', 422, "empty or blank"),
         (b'{"text": "a", "id": ""}', 422, "message_id is empty"),
         (b'{"text": "a", "id": 5}', 422, "id: Input should be a valid string"),
         (b'{"text": "a", "user": "bob"}', 422, "user: Extra inputs"),
         (b'{"text": "%s"}' % ("é" * 51).encode(), 413, "limit of 100 bytes"),
-        (b" " * 400_000, 413, "body is larger"),
+        (b" " * 33_000_000, 413, "body is larger"),
         (endless(), 413, "body is larger"),
     ]
     async with serving(Settings(max_message_bytes=100)) as (client, runtime):
@@ -158,3 +160,87 @@ async def test_the_chat_routes_need_no_more_than_the_six_public_calls():
         assert (await stream.until("reply"))[-1]["text"] == "re Hi"
         assert (await client.get("/api/session")).json()["operator"] is False
         assert (await client.get("/api/settings")).status_code == 501
+
+
+def attached(content, media_type="text/html"):
+    return {"content": base64.encodebytes(content).decode(), "media_type": media_type, "name": "a"}
+
+
+@real_time
+async def test_attachments_go_in_up_to_the_limit_and_come_back_only_as_downloads(configure):
+    async def respond(turn):
+        return str([(each.media_type, len(each.content)) for each in turn.attachments])
+
+    async def send(*attachments):
+        return await client.post(f"{MESSAGES}?reply=true", json={"attachments": attachments})
+
+    page, limit = b"<script>1</script>", 20 << 20
+    async with serving(configure(), respond) as (client, runtime):
+        reply = await send(attached(page), attached(bytes(limit - len(page)), "image/png"))
+        assert reply.json()["text"] == str([("text/html", 18), ("image/png", limit - 18)])
+        for attachment, status, cause in [
+            (attached(bytes(limit + 1)), 413, "limit of 20 MiB"),
+            (attached(b""), 422, "is empty"),
+            (attached(page, "html"), 422, "no media type"),
+            (attached(page) | {"content": "data:,é"}, 422, "not valid base64"),
+        ]:
+            answer = await send(attachment)
+            assert (answer.status_code, cause in answer.json()["error"]) == (status, True), cause
+        id_ = (await runtime.history("ann"))[0].messages[0].attachments[0].id
+        own, foreign = [
+            await client.get(f"/api/chats/{key}/attachment?id={id_}") for key in ("ann", "bob")
+        ]
+    assert (own.content, foreign.status_code) == (page, 404)
+    assert own.headers["content-type"] == "application/octet-stream"
+    assert own.headers["content-disposition"] == "attachment"
+
+
+@real_time
+async def test_withdrawing_deciding_and_rating_follow_the_visitors_rights():
+    async def respond(turn):
+        if turn.text == "ask":
+            turn.request_approval("refund", {})
+        return f"approved: {turn.decision.approved}" if turn.decision else await obey(turn)
+
+    def authorize(request):
+        name = request.headers.get("x-name")
+        return Access("room", user=name, approvals=name == "cy")
+
+    async def post(name, route, **body):
+        return await client.post(f"/api/chats/room/{route}", json=body, headers={"x-name": name})
+
+    async with serving(None, respond, authorize=authorize) as (client, runtime):
+        for text in ("hang", "Two"):
+            await post("ann", "messages", text=text, id=text)
+        waiting = (await client.get("/api/chats/room/unanswered")).json()
+        assert [each["id"] for each in waiting["messages"]] == ["hang", "Two"]
+        assert (await post("bob", "withdraw", id="Two")).status_code == 403
+        assert (await post("ann", "withdraw", id="Two")).json()["withdrawn"] is True
+        await runtime.cancel("room")
+
+        reply = await runtime.ask("room", "ask", user="ann")
+        assert (await client.get("/api/chats/room/status")).json()["busy"] is False
+        decision = {"id": reply.approvals[0].id, "approve": True}
+        assert (await post("ann", "decide", **decision)).status_code == 403
+        assert (await post("cy", "decide", **decision)).json()["text"] == "approved: True"
+
+        others = (await runtime.ask("bob", "Hi")).conversation_id
+        for id_, score, status in [(others, 1, 404), (reply.conversation_id, 2, 422)]:
+            answer = await post("ann", "rate", conversation_id=id_, score=score)
+            assert answer.status_code == status
+        await post("ann", "rate", conversation_id=reply.conversation_id, score=1)
+        assert [(await runtime.history(key))[0].score for key in ("room", "bob")] == [1, None]
+
+
+@real_time
+async def test_search_finds_only_the_chats_own_conversations_in_pages(configure):
+    async def search(**params):
+        answer = (await client.get("/api/chats/ann/search", params=params)).json()
+        return [each["title"] for each in answer["found"]], answer["more"]
+
+    async with serving(configure()) as (client, runtime):
+        await runtime.ask("bob", "Café 0 bye")
+        ids = [(await runtime.ask("ann", f"Café {n} bye")).conversation_id for n in "123"]
+        assert await search(q="CAFE", limit=2) == (["Café 3 bye", "Café 2 bye"], True)
+        assert await search(q="CAFE", before=ids[1]) == (["Café 1 bye"], False)
+        assert (await client.get("/api/chats/ann/search?q=+")).status_code == 422

@@ -153,3 +153,41 @@ async def test_a_model_without_its_key_is_refused_and_without_a_vault_nothing_is
         changed = await client.patch("/api/settings", json={"idle_timeout": "2 hours"})
     assert "set ANTHROPIC_API_KEY" in refused.json()["error"]
     assert changed.json().items() >= {"idle_timeout": 7_200, "saved_in": None}.items()
+
+
+@real_time
+async def test_hand_edits_are_taken_up_with_no_request_and_bad_ones_are_named(
+    with_vault, file, monkeypatch
+):
+    monkeypatch.setattr("smarthole_actors.web.settings.WATCH_SECONDS", 0.01)
+    options = {"fixed": {"enable_lessons": "the host"}, "followed": Settings.model_fields}
+    async with serving(with_vault(), **options) as (client, runtime):
+        file.write_text(
+            "language = 'ko'\nidle_timeout = 0\nmailbox_size = 2\nenable_lessons = true"
+        )
+        while runtime.settings.language != "ko":  # noqa: ASYNC110
+            await anyio.sleep(0.01)
+        shown = (await client.get("/api/settings")).json()
+        assert (shown["idle_timeout"], shown["enable_lessons"]) == (1_800, False)
+        timeout, size = shown["problems"]
+        assert ("longer than zero" in timeout, "needs a restart" in size) == (True, True)
+
+        file.write_text("language = ")
+        shown = (await client.get("/api/settings")).json()
+        assert (shown["language"], "not valid TOML" in shown["problems"][0]) == ("ko", True)
+        file.write_text("")
+        shown = (await client.get("/api/settings")).json()
+        assert (shown["language"], shown["problems"]) == (None, [])
+
+
+@real_time
+async def test_a_save_from_a_stale_form_is_refused_but_a_repeated_one_is_not(with_vault, file):
+    async def save(expected):
+        change = {"language": "de", "expected": {"language": expected}}
+        return (await client.patch("/api/settings", json=change)).status_code
+
+    async with serving(with_vault()) as (client, _):
+        file.write_text("language = 'ko'\n")
+        assert (await save(None), file.read_text()) == (409, "language = 'ko'\n")
+        assert [await save("ko"), await save("ko")] == [200, 200]
+    assert tomllib.loads(file.read_text()) == {"language": "de"}

@@ -90,6 +90,11 @@ def relay_to(port):
             relay.shutdown()
 
 
+def lose_the_answer(route):
+    route.fetch()
+    route.abort()
+
+
 def box(page):
     return page.get_by_role("textbox", name="Message")
 

@@ -107,7 +107,7 @@ def test_stop_keeps_what_was_said_and_queued_mail_goes_on(page, script):
     page.reload()
     expect(bubbles(page)).to_have_text(["Tell me a long story", "Half"])
     send(page, "And another")
-    expect(page.get_by_text("Queued")).to_be_visible()
+    expect(page.get_by_text("Queued", exact=True)).to_be_visible()
     check_looks(page, "queued")
     button(page, "Stop").click()
     for _ in ("as it happens", "from the history"):
@@ -116,6 +116,25 @@ def test_stop_keeps_what_was_said_and_queued_mail_goes_on(page, script):
         expect(button(page, "Stop")).to_be_hidden()
         check_looks(page, "failed")
         page.reload()
+    button(page, "Try again").click()
+    expect(bubbles(page).last).to_contain_text("re ")
+    expect(page.get_by_role("article", name="You").last).to_contain_text("And another")
+    expect(button(page, "Try again")).to_be_hidden()
+
+
+def test_a_double_click_on_send_does_not_stop_the_reply(page, script):
+    finish = script.hold(script.replies, "Whole")
+    box(page).fill("Hello")
+    button(page, "Send").hover()
+    page.mouse.down()
+    page.mouse.up()
+    expect(button(page, "Stop")).to_be_visible()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    send(page, "Queued behind any stop")
+    expect(page.get_by_text("Queued", exact=True)).to_be_visible()
+    finish()
+    expect(bubbles(page).nth(1)).to_have_text("Whole")
 
 
 def test_a_late_retrospection_lands_below_its_own_conversation(page, script, served, vault):
@@ -197,7 +216,9 @@ def test_the_keyboard_alone_is_enough(page, script):
                 return
         pytest.fail(f"{target} cannot be reached")
 
-    tab_to(button(page, "End conversation"), "Shift+Tab")
+    for _ in ("Attach files", "End conversation"):  # However many messages there are.
+        keys.press("Shift+Tab")
+    expect(button(page, "End conversation")).to_be_focused()
     keys.press("Enter")
     expect(page.get_by_text("Conversation ended at")).to_be_visible()
     tab_to(page.get_by_role("link", name="Settings", exact=True), "Tab")
@@ -209,15 +230,24 @@ def test_the_keyboard_alone_is_enough(page, script):
     expect(switch).to_be_checked()
 
 
-def test_on_a_phone_in_the_dark(visit, served):
+def test_on_a_phone_in_the_dark(visit, served, script):
     page = visit(served.link, viewport=PHONE, is_mobile=True, has_touch=True, color_scheme="dark")
     expect(page.locator("body")).to_have_css("background-color", "rgb(25, 27, 26)")
     box(page).fill("w" * 300)
     box(page).press("Enter")  # A new line, here.
     button(page, "Send").tap()
     expect(bubbles(page)).to_have_count(2)
+    heights = page.locator("button:visible").evaluate_all("all => all.map(it => it.offsetHeight)")
+    assert min(heights) >= 44
+    served.call("PATCH", "settings", {"enable_conversation_retrospection": True})
+    script.reviews.append("Title: Long\n\n" + "A finding.\n\n" * 40)
+    button(page, "End conversation").tap()
+    expect(page.locator(".retrospection header")).to_be_in_viewport()
     expect(settings := page.get_by_role("link", name="Settings", exact=True)).to_be_hidden()
     button(page, "Conversations").tap()
+    for key in ["Tab"] * 8 + ["Shift+Tab"] * 8:
+        page.keyboard.press(key)
+        expect(page.locator("#sidebar:focus-within")).to_be_visible()
     check_looks(page, "drawer")
     settings.tap()
     expect(page.get_by_role("switch", name="Retrospection")).to_be_in_viewport()

@@ -7,7 +7,16 @@ from playwright.sync_api import expect
 
 from tests.llm.fake_server import Hang, Say
 from tests.support import ROOT
-from tests.web.browser.parties import box, bubbles, button, check_looks, exchange, relay_to, send
+from tests.web.browser.parties import (
+    box,
+    bubbles,
+    button,
+    check_looks,
+    exchange,
+    lose_the_answer,
+    relay_to,
+    send,
+)
 from tests.web.serving import TOKEN, serve
 
 pytestmark = pytest.mark.browser
@@ -44,7 +53,9 @@ def test_a_dropped_connection_resumes_without_gaps_or_repeats(visit, served, scr
         with relay.outage():
             expect(page.get_by_text("Connection lost")).to_be_visible()
             send(page, "Typed in a tunnel")
-            expect(page.get_by_text("Not sent.")).to_be_visible()
+            expect(page.get_by_text("It may have arrived")).to_be_visible()
+            button(page, "Stop").click()
+            expect(page.get_by_text("The server cannot be reached")).to_be_visible()
             check_looks(page, "offline")
             finish()
             served.call("POST", "chats/web/end")
@@ -52,6 +63,8 @@ def test_a_dropped_connection_resumes_without_gaps_or_repeats(visit, served, scr
         so_far = ["One", WHOLE, "Nothing to improve.", "Two", "re Two"]
         expect(bubbles(page)).to_have_text(so_far)
         expect(page.get_by_text("Connection lost")).to_be_hidden()
+        expect(page.get_by_text("Not sent.")).to_be_visible()
+        expect(page.get_by_text("cannot be reached")).to_be_hidden()
         assert b"last-event-id" in relay.sent.lower()
         assert b"/conversations" not in relay.sent
         button(page, "Try again").click()
@@ -97,7 +110,7 @@ def test_a_tab_out_of_sight_gives_up_its_connection_and_catches_up(page, served)
     expect(bubbles(page)).to_have_text(["Meanwhile", "re Meanwhile"])
 
 
-def test_the_page_outlives_a_killed_server_and_asks_for_the_new_token(page, served, script, shell):
+def test_the_page_outlives_a_killed_server_and_stays_signed_in(page, served, script, shell):
     exchange(page, "One")
     script.replies.extend([Hang("Cut "), Hang("Again ")])
     send(page, "Two")
@@ -105,12 +118,89 @@ def test_the_page_outlives_a_killed_server_and_asks_for_the_new_token(page, serv
     box(page).fill("Unsent")
     served.command.process.kill()
     served.command.process.wait()
-    again = serve(shell, port=served.port)
-    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
-    page.goto(again.link)
+    serve(shell, port=served.port)
     expect(bubbles(page)).to_have_text(["One", "re One", "Two", "Again"])
     expect(box(page)).to_have_value("Unsent")
-    assert page.url == again.url
+
+
+def test_an_old_link_does_not_replace_a_good_token_and_the_gate_says_why(page, served, visit):
+    exchange(page, "Hello")
+    for tab in (page, page.context.new_page()):
+        tab.goto(f"{served.url}#token=old")
+        expect(bubbles(tab)).to_have_count(2)
+        expect(tab).to_have_url(served.url)
+    stranger = visit(f"{served.url}#token=old")
+    expect(stranger.get_by_text("token was not accepted. It was renewed")).to_be_visible()
+    stranger.goto(served.link)
+    expect(bubbles(stranger)).to_have_count(2)
+
+
+def test_a_restart_keeps_the_readers_place_and_the_way_to_a_review(visit, served, script, shell):
+    served.call("PATCH", "settings", {"enable_conversation_retrospection": True})
+    script.replies.append("\n\n".join(f"Line {number}" for number in range(80)))
+    page = visit(served.link)
+    exchange(page, "Go on")
+    page.get_by_text("Line 20", exact=True).scroll_into_view_if_needed()
+    expect(button(page, "Latest")).to_be_visible()
+    served.call("POST", "chats/web/end")
+    expect(button(page, "New retrospection")).to_be_visible()
+    served.stop()
+    expect(page.get_by_text("Connection lost")).to_be_visible()
+    serve(shell, port=served.port)
+    expect(page.get_by_text("Connection lost")).to_be_hidden()
+    expect(page.get_by_text("Line 20", exact=True)).to_be_in_viewport()
+    button(page, "New retrospection").click()
+    expect(page.get_by_text("Nothing to improve.")).to_be_in_viewport()
+
+
+def test_a_queued_message_shows_in_every_tab_and_can_be_withdrawn(page, served, script):
+    finish = script.hold(script.replies, "Done")
+    for text in ("One", "Two", "Three"):
+        send(page, text)
+    expect(page.get_by_text("Queued", exact=True)).to_have_count(2)
+    page.reload()
+    other = page.context.new_page()
+    other.goto(served.url)
+    for tab in (page, other):
+        expect(tab.locator(".pending .bubble")).to_have_text(["Two", "Three"])
+        expect(tab.get_by_role("img", name="Working")).to_be_visible()
+    button(other, "Withdraw").first.click()
+    expect(page.locator(".pending .bubble")).to_have_text(["Three"])
+    button(page, "Edit").click()
+    expect(box(page)).to_have_value("Three")
+    expect(other.locator(".pending")).to_have_count(0)
+    send(page, "Four")
+    finish()
+    expect(bubbles(other)).to_have_text(["One", "Done", "Four", "re Four"])
+
+
+def test_a_message_whose_answer_was_lost_is_not_called_unsent_or_doubled(page, script):
+    finish = script.hold(script.replies, "Done")
+    send(page, "One")
+    expect(bubbles(page)).to_have_text(["One"])
+    page.route("**/messages", lose_the_answer)
+    page.route("**/unanswered", lambda route: route.abort())
+    send(page, "Two")
+    expect(page.get_by_text("It may have arrived")).to_be_visible()
+    button(page, "Edit").click()
+    expect(box(page)).to_have_value("Two")
+    page.unroute("**/unanswered")
+    send(page, "Two, better")
+    expect(page.get_by_text("Queued", exact=True)).to_be_visible()
+    finish()
+    expect(bubbles(page)).to_have_text(["One", "Done", "Two, better", "re Two, better"])
+
+
+def test_eight_tabs_in_sight_all_load_and_follow(page, served):
+    tabs = [page]
+    for _ in range(7):
+        tabs.append(tab := page.context.new_page())
+        tab.goto(served.url)
+        expect(tab.get_by_text("on your mind")).to_be_visible()
+    send(tabs[-1], "Hello")
+    for tab in tabs:
+        expect(bubbles(tab)).to_have_text(["Hello", "re Hello"])
+        expect(tab.get_by_text("Connection lost")).to_be_hidden()
 
 
 def test_without_the_token_there_is_only_the_sign_in(visit, shell, script):

@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 from smarthole_actors.settings import DEFAULT_RETROSPECTION_PROMPT
 from smarthole_actors.settings_file import SETTINGS_FILE
-from tests.web.browser.parties import box, button, check_looks, exchange
+from tests.web.browser.parties import box, button, check_looks, exchange, lose_the_answer
 from tests.web.serving import serve
 
 pytestmark = pytest.mark.browser
@@ -67,6 +67,36 @@ def test_changes_reach_the_running_runtime_and_the_file(page, script, vault):
     save(page, "retrospection_prompt", "Reset to default")
     expect(prompt).to_have_value(DEFAULT_RETROSPECTION_PROMPT)
     assert "retrospection_prompt" not in file.read_text()
+    page.reload()
+    save(page, "retrospection_prompt", "Undo reset")
+    expect(prompt).to_have_value("Name one thing\nto do better.")
+    assert "to do better" in file.read_text()
+
+
+def test_a_hand_edit_shows_and_a_stale_form_cannot_overwrite_it(page, vault):
+    file = vault / SETTINGS_FILE
+    open_settings(page)
+    page.get_by_label("Idle timeout").fill("45")
+    file.write_text("idle_timeout = '2h'\nlanguage = 'Korean'\n")
+    expect(page.get_by_label("Language")).to_have_value("Korean")
+    save(page, "idle_timeout")
+    expect(row(page, "idle_timeout").get_by_role("alert")).to_contain_text("changed to “2 hours”")
+    assert "2h" in file.read_text()
+    check_looks(page, "settings-stale")
+    save(page, "idle_timeout")
+    assert "45m" in file.read_text()
+
+
+def test_a_switch_agrees_with_the_file_when_the_answer_to_its_save_is_lost(page, vault):
+    def lose_patches(route):
+        return lose_the_answer(route) if route.request.method == "PATCH" else route.continue_()
+
+    open_settings(page)
+    page.route("**/api/settings", lose_patches)
+    page.get_by_role("switch", name="Lessons").click()
+    expect(row(page, "enable_lessons").get_by_role("status")).to_have_text("Saved")
+    expect(page.get_by_role("switch", name="Lessons")).to_be_checked()
+    assert "enable_lessons = true" in (vault / SETTINGS_FILE).read_text()
 
 
 def test_each_switch_starts_off_and_shows_in_another_tab(page, served, vault):
@@ -94,7 +124,9 @@ def test_a_fixed_setting_and_a_refused_change_say_why(visit, shell, script, vaul
     assert "sk-secret" not in page.content()
     page.get_by_label("Idle timeout").fill("0")
     save(page, "idle_timeout")
-    expect(row(page, "idle_timeout").get_by_role("alert")).to_contain_text("longer than zero")
+    expect(row(page, "idle_timeout").get_by_role("alert")).to_have_text(
+        "Not saved: it must be longer than zero."
+    )
     check_looks(page, "settings-fixed")
 
     (vault / SETTINGS_FILE).write_text("half = ")
@@ -103,15 +135,15 @@ def test_a_fixed_setting_and_a_refused_change_say_why(visit, shell, script, vaul
     expect(page.get_by_role("switch", name="Lessons")).not_to_be_checked()
 
 
-def test_with_no_model_the_page_says_how_to_set_one(visit, shell, script):
+def test_with_no_model_the_page_says_how_to_set_one(visit, shell, script, vault):
     del shell.env["SMARTHOLE_MODEL"]
     page = visit(serve(shell).link)
-    expect(page.get_by_text("serve --model anthropic:")).to_be_visible()
+    expect(page.get_by_text(f"--vault {vault} --model anthropic:")).to_be_visible()
     expect(box(page)).to_be_disabled()
     check_looks(page, "no-model")
     page.get_by_role("link", name="name the model in Settings").click()
     page.get_by_label("Provider and model").select_option("openai")
-    page.get_by_label("Model name").fill("small:8b")
+    page.get_by_label("Model name").fill("openai:small:8b")
     save(page, "model")
     page.go_back()
     expect(page.get_by_text("Choose a model to start")).to_be_hidden()
@@ -122,6 +154,8 @@ def test_with_no_model_the_page_says_how_to_set_one(visit, shell, script):
 def test_without_a_vault_the_page_says_what_that_rules_out(visit, shell, script):
     del shell.env["SMARTHOLE_VAULT"]
     page = visit(serve(shell).link)
+    expect(page.get_by_text("Nothing is saved")).to_be_visible()
+    check_looks(page, "unsaved")
     open_settings(page)
     expect(page.get_by_text("changes last until the server stops")).to_be_visible()
     expect(page.get_by_role("switch", name="Memories")).to_be_disabled()

@@ -1,7 +1,8 @@
 // Joins a chat to the parts of the page that show it.
 
+import { attempt } from "./api.js";
 import { Composer } from "./composer.js";
-import { byId, setText } from "./dom.js";
+import { byId, element, icon, setText } from "./dom.js";
 import { Sidebar } from "./sidebar.js";
 import { fullTime, span } from "./time.js";
 import { Timeline } from "./timeline.js";
@@ -15,44 +16,44 @@ export class ChatPage {
   #timeline;
   #sidebar;
   #composer;
-  #needsModel = false;
   #ending = false;
+  #timersShown = "";
   #scheduled = false;
   #restedAt = 0;
 
-  constructor(chat, key, self, { onShow }) {
+  constructor(chat, { onShow }) {
     this.#chat = chat;
-    this.#composer = new Composer(key, {
-      onSend: (text) => {
+    this.#composer = new Composer(chat.key, {
+      onSend: (text, files) => {
         setText(byId("problem"), "");
-        chat.send(text);
+        chat.send(text, files);
         this.#timeline.showLatest();
       },
-      onStop: () => attempt(() => chat.stop()),
+      onStop: () => inChat(() => chat.call("POST", "cancel")),
     });
-    this.#timeline = new Timeline(chat, self, {
-      onEdit: (letter) => {
-        chat.discard(letter);
-        this.#composer.restore(letter.text);
-      },
+    this.#timeline = new Timeline(chat, {
+      onEdit: (text, files) => this.#composer.restore(text, files),
     });
-    this.#sidebar = new Sidebar(chat.transcript, {
-      onChoose: (conversation) => {
+    this.#sidebar = new Sidebar(chat, {
+      onChoose: (id) => {
         onShow();
-        this.#timeline.show(conversation);
+        this.show(id);
       },
     });
     byId("end").onclick = () => this.#end();
     byId("earlier").onclick = byId("more").onclick = () =>
-      attempt(() => this.#timeline.loadEarlier());
+      inChat(() => this.#timeline.loadEarlier());
     chat.addEventListener("change", () => this.#schedule());
     chat.addEventListener("news", ({ detail }) => this.#tell(detail));
     setInterval(() => this.#renderHeader(), 1_000);
   }
 
-  set needsModel(needed) {
-    this.#needsModel = needed;
-    this.#render();
+  show(conversationId) {
+    return inChat(async () => {
+      const conversation = await this.#chat.reach(conversationId);
+      this.render();
+      this.#timeline.show(conversation);
+    });
   }
 
   focus() {
@@ -65,23 +66,28 @@ export class ChatPage {
     const draw = () => {
       this.#scheduled = false;
       const began = performance.now();
-      this.#render();
+      this.render();
       this.#restedAt = performance.now() + (performance.now() - began) * REST_PER_MS_OF_WORK;
     };
     setTimeout(() => requestAnimationFrame(draw), this.#restedAt - performance.now());
   }
 
-  #render() {
-    const { transcript, outbox, loaded, outage, busy } = this.#chat;
-    const empty = loaded && !transcript.conversations.length && !outbox.length;
-    byId("welcome").hidden = !empty || this.#needsModel;
-    byId("no-model").hidden = !this.#needsModel;
+  render() {
+    const { transcript, outbox, loaded, outage, busy, session } = this.#chat;
+    const empty = loaded && !transcript.conversations.length && !outbox.letters.length;
+    byId("welcome").hidden = !empty || session.needs_model;
+    byId("no-model").hidden = !session.needs_model;
+    for (const node of document.querySelectorAll("[data-command]")) {
+      setText(node, session.command ?? "");
+    }
+    byId("commands").hidden = !session.command;
+    byId("unsaved").hidden = session.saved;
     byId("offline").hidden = !outage;
     setText(byId("offline"), outage);
     this.#renderHeader();
     this.#timeline.render();
     if (loaded) this.#sidebar.render();
-    this.#composer.render({ busy, disabled: this.#needsModel });
+    this.#composer.render({ busy, disabled: session.needs_model, takesFiles: session.local });
   }
 
   #renderHeader() {
@@ -90,12 +96,27 @@ export class ChatPage {
     setText(byId("chat-status"), this.#status());
     byId("chat-status").title = idleAt ? fullTime(idleAt) : "";
     byId("end").disabled = !transcript.open || this.#ending;
+    this.#renderTimers();
+  }
+
+  #renderTimers() {
+    const lines = this.#chat.timers.map(({ name, at, cron }) => {
+      const left = Date.parse(at) - Date.now();
+      const when = left > 0 ? `in ${span(left)}` : "now";
+      return { at, words: `${name} · ${when}${cron ? ", repeats" : ""}` };
+    });
+    if (this.#timersShown === JSON.stringify(lines)) return;
+    this.#timersShown = JSON.stringify(lines);
+    const item = ({ at, words }) =>
+      element("li.chip", { title: fullTime(at) }, icon("clock"), element("span.title", words));
+    byId("timers").replaceChildren(...lines.map(item));
   }
 
   #status() {
     const { transcript, busy, idleAt } = this.#chat;
-    if (!transcript.open) return "Begins with your next message";
     if (busy) return this.#ending ? "Ends after this reply" : "Replying…";
+    if (!transcript.open) return "Begins with your next message";
+    if (transcript.open.approvals.length) return "Waiting for approval";
     return idleAt ? `Goes idle in ${span(idleAt - Date.now())}` : "Open";
   }
 
@@ -103,7 +124,7 @@ export class ChatPage {
     this.#ending = true;
     this.focus();
     this.#renderHeader();
-    await attempt(() => this.#chat.end());
+    await inChat(() => this.#chat.end());
     this.#ending = false;
     this.#schedule();
   }
@@ -113,23 +134,16 @@ export class ChatPage {
     const words = {
       reply: event.text,
       turn_failed: `The reply failed. ${event.error}`,
+      approval: event.state === "pending" && `${event.approval.tool} waits for approval.`,
+      memory_saved: "A memory was saved.",
       ended: "The conversation ended.",
       retrospection: `New retrospection: ${event.title}`,
     }[event.type];
     if (words) setText(byId("announcer"), words.slice(0, LONGEST_ANNOUNCED));
     if (event.type !== "retrospection") return;
-    const reviewed = this.#chat.transcript.conversations.find(
-      ({ id }) => id === event.conversation_id,
-    );
+    const reviewed = this.#chat.transcript.find(event.conversation_id);
     if (reviewed) this.#timeline.pointToReview(reviewed);
   }
 }
 
-async function attempt(action) {
-  setText(byId("problem"), "");
-  try {
-    await action();
-  } catch (error) {
-    setText(byId("problem"), error.message);
-  }
-}
+const inChat = (action) => attempt(byId("problem"), action);

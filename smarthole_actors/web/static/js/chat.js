@@ -1,17 +1,22 @@
 // One chat, kept in step with the server. It knows nothing of the page, and tells it by events:
 // "change" for anything, "load" for a fresh start, and "news" with each event from the server.
 
-import { call } from "./api.js";
-import { stored } from "./storage.js";
+import { call, request } from "./api.js";
+import { Outbox } from "./outbox.js";
 import { follow } from "./stream.js";
 import { Transcript } from "./transcript.js";
 
 const PAGE_SIZE = 20;
+// No event tells of a queued message or of a timer, so the page asks.
+const ASK_WHILE_BUSY_MS = 1_000;
+const ASK_WHILE_QUIET_MS = 10_000;
 
 export class Chat extends EventTarget {
   transcript = new Transcript();
-  /** Messages whose turn has not begun. `state` is "sending", "waiting" or "failed". */
   outbox;
+  timers = [];
+  /** The reader's own, in this chat. */
+  memories = [];
   loaded = false;
   /** Why no events can arrive, in words for the reader. Empty while they can. */
   outage = "";
@@ -20,16 +25,17 @@ export class Chat extends EventTarget {
   idleAt = null;
 
   #path;
-  #unsent;
-  #lastSend = Promise.resolve();
   #statusIsStale = false;
+  #deadlineIsStale = false;
   #askingStatus = false;
+  #nextAsking;
 
-  constructor(key) {
+  /** `session` is what the server last said of itself and the reader. */
+  constructor(key, session) {
     super();
+    Object.assign(this, { key, session, self: session.user ?? key });
     this.#path = `chats/${encodeURIComponent(key)}`;
-    this.#unsent = stored("sessionStorage", `unsent:${key}`);
-    this.outbox = JSON.parse(this.#unsent.get() || "[]");
+    this.outbox = new Outbox(key, this.#path, { onChange: () => this.#changed() });
   }
 
   /** Runs until the server refuses, and returns the refusal. */
@@ -38,46 +44,59 @@ export class Chat extends EventTarget {
       onFresh: () => this.#load(),
       onEvent: (event) => this.#receive(event),
       onConnection: (outage) => {
+        const isBack = !outage && (this.outage || !this.#nextAsking);
         this.outage = outage;
-        if (!outage) this.#refreshStatus();
+        if (!outage) this.#refreshStatus({ deadline: isBack });
+        if (isBack) this.loadMemories().catch(() => {});
         this.#changed();
       },
     });
   }
 
-  send(text) {
-    const letter = { id: randomId(), text };
-    this.outbox.push(letter);
-    this.resend(letter);
+  call(method, route, body) {
+    return call(method, `${this.#path}/${route}`, body);
   }
 
-  /** The id stays the same, so a message that did arrive is not answered twice. */
+  send(text, files) {
+    this.outbox.send(text, files);
+    this.outbox.sent.then(() => this.#refreshStatus());
+  }
+
   resend(letter) {
-    letter.state = "sending";
-    this.#changed();
-    this.#lastSend = this.#lastSend.then(async () => {
-      try {
-        await call("POST", `${this.#path}/messages`, { id: letter.id, text: letter.text });
-        letter.state = "waiting";
-      } catch (error) {
-        Object.assign(letter, { state: "failed", error: error.message });
+    this.outbox.resend(letter);
+    this.outbox.sent.then(() => this.#refreshStatus());
+  }
+
+  /** Makes sure that a letter is never answered, and returns its files. Throws if it is too late. */
+  async takeBack(letter) {
+    const { id, state, mayHaveArrived, attachments } = letter;
+    const stored = state === "waiting" ? attachments : [];
+    const files = letter.files ?? (await this.#filesOf(stored));
+    if (state === "waiting" || mayHaveArrived) {
+      const { withdrawn } = this.session.local ? await this.call("POST", "withdraw", { id }) : {};
+      if (!withdrawn && (state === "waiting" || (await this.#hasArrived(id)))) {
+        this.#refreshStatus();
+        throw new Error("That message has arrived, and is no longer waiting.");
       }
-      this.#changed();
-    });
+    }
+    this.outbox.remove((each) => each.id === id);
+    this.#refreshStatus(); // An answer that is on its way may still list it.
+    return files;
   }
 
-  discard(letter) {
-    this.outbox = this.outbox.filter((each) => each !== letter);
-    this.#changed();
+  /** Sends again the message that a failed reply was meant to answer. */
+  async tryAgain({ text, attachments }) {
+    this.send(text, await this.#filesOf(attachments));
   }
 
-  stop() {
-    return call("POST", `${this.#path}/cancel`);
+  async fileOf({ id, name, media_type }) {
+    const response = await request(`${this.#path}/attachment?id=${encodeURIComponent(id)}`);
+    return new File([await response.blob()], name ?? "attachment", { type: media_type });
   }
 
   async end() {
-    await this.#lastSend;
-    await call("POST", `${this.#path}/end`);
+    await this.outbox.sent;
+    await this.call("POST", "end");
   }
 
   async loadEarlier() {
@@ -86,69 +105,101 @@ export class Chat extends EventTarget {
     this.#changed();
   }
 
+  /** Loads earlier conversations until this one is among them, and returns it. */
+  async reach(id) {
+    while (!this.transcript.find(id) && this.transcript.hasEarlier) await this.loadEarlier();
+    if (!this.transcript.find(id)) throw new Error("That conversation is no longer kept.");
+    return this.transcript.find(id);
+  }
+
+  async loadMemories() {
+    if (!this.session.local || !this.session.saved) return;
+    this.memories = (await this.call("GET", "memories")).memories;
+    this.#changed();
+  }
+
+  #filesOf(attachments) {
+    return Promise.all(attachments.map((each) => this.fileOf(each)));
+  }
+
+  async #hasArrived(id) {
+    const unanswered = this.session.local ? [await this.call("GET", "unanswered")] : [];
+    const holders = [...unanswered, ...(await this.#page("")).conversations];
+    return holders.some(({ messages }) => messages.some((each) => each.id === id));
+  }
+
   async #load() {
     this.transcript.reset(await this.#page(""));
-    this.outbox = this.outbox.filter(({ id }) => !this.transcript.has(id));
-    // A server without a vault has lost its queue. One with a vault knows these ids.
-    for (const letter of this.outbox) if (letter.state === "waiting") this.resend(letter);
-    this.loaded = true;
+    this.outbox.remove(({ id }) => this.transcript.has(id));
+    if (!this.session.saved) this.outbox.resendWaiting();
+    this.loaded = this.#deadlineIsStale = true;
     this.dispatchEvent(new Event("load"));
   }
 
-  /** What the server has not confirmed exists only here, and must outlive a reload. */
-  #keepUnsent() {
-    const letters = this.outbox
-      .filter(({ state }) => state !== "waiting")
-      .map((letter) => ({ error: "The server had not answered.", ...letter, state: "failed" }));
-    this.#unsent.set(letters.length ? JSON.stringify(letters) : "");
-  }
-
   #page(query) {
-    return call("GET", `${this.#path}/conversations?limit=${PAGE_SIZE}${query}`);
+    return this.call("GET", `conversations?limit=${PAGE_SIZE}${query}`);
   }
 
   #receive(event) {
     this.transcript.apply(event);
-    if (event.type === "message") {
-      this.outbox = this.outbox.filter(({ id }) => id !== event.message.id);
-    }
+    if (event.type === "message") this.outbox.remove(({ id }) => id === event.message.id);
+    if (event.type === "memory_saved") this.loadMemories().catch(() => {});
     if (["message", "reply", "turn_failed", "ended"].includes(event.type)) {
-      this.#setStatus(event.role === "user", null);
-      this.#refreshStatus();
+      if (!event.proactive) this.#setBusy(event.role === "user");
+      this.idleAt = null;
+      this.#refreshStatus({ deadline: true });
     }
     this.dispatchEvent(new CustomEvent("news", { detail: event }));
     this.#changed();
   }
 
-  /** One request at a time. An answer that an event has overtaken is asked for again. */
-  async #refreshStatus() {
+  /** One round at a time. An answer that an event has overtaken is asked for again. */
+  async #refreshStatus({ deadline = false } = {}) {
     this.#statusIsStale = true;
+    this.#deadlineIsStale ||= deadline;
     if (this.#askingStatus) return;
     this.#askingStatus = true;
+    clearTimeout(this.#nextAsking);
     while (this.#statusIsStale) {
       this.#statusIsStale = false;
-      const status = await call("GET", `${this.#path}/status`).catch(() => null);
-      if (!status || this.#statusIsStale) continue;
-      const left = Date.parse(status.idle_at) - Date.parse(status.now);
-      this.#setStatus(status.busy, status.idle_at && Date.now() + left);
+      await this.#askStatus().catch(() => {}); // The stream tells of an outage.
       this.#changed();
     }
     this.#askingStatus = false;
+    const isActive = this.busy || this.outbox.letters.some(({ state }) => state !== "failed");
+    this.#nextAsking = setTimeout(
+      () => document.hidden || this.outage || this.#refreshStatus(),
+      isActive ? ASK_WHILE_BUSY_MS : ASK_WHILE_QUIET_MS,
+    );
   }
 
-  #setStatus(busy, idleAt) {
-    Object.assign(this, { busy, idleAt });
-    this.transcript.expectReply(busy);
+  async #askStatus() {
+    const { local } = this.session;
+    if (local) {
+      const askedAt = performance.now();
+      const { busy, messages } = await this.call("GET", "unanswered");
+      if (this.#statusIsStale) return;
+      const queued = messages.filter(({ id }) => !this.transcript.has(id));
+      this.outbox.agreeWith(queued, askedAt);
+      this.#setBusy(busy, busy && (!queued.length || queued.length < messages.length));
+      if (busy) return;
+    }
+    if (this.#deadlineIsStale) {
+      const { busy, idle_at, now } = await this.call("GET", "status");
+      if (this.#statusIsStale) return;
+      this.#deadlineIsStale = busy;
+      this.idleAt = idle_at && Date.now() + Date.parse(idle_at) - Date.parse(now);
+      if (!local) this.#setBusy(busy);
+    }
+    if (local) this.timers = (await this.call("GET", "timers")).timers;
+  }
+
+  #setBusy(busy, turnHasBegun = busy) {
+    this.busy = busy;
+    this.transcript.expectReply(turnHasBegun);
   }
 
   #changed() {
-    this.#keepUnsent();
     this.dispatchEvent(new Event("change"));
   }
-}
-
-// Not randomUUID, which a page served over plain HTTP to another machine does not have.
-function randomId() {
-  const bytes = crypto.getRandomValues(new Uint8Array(12));
-  return Array.from(bytes, (byte) => byte.toString(16).padStart(2, "0")).join("");
 }

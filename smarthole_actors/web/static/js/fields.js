@@ -25,10 +25,20 @@ const duration = ({ amount, unit }) => ({
     unit.value = UNITS.find((size) => seconds % size === 0) ?? 1;
     amount.value = seconds / unit.value;
   },
+  describe(seconds) {
+    const size = UNITS.find((each) => seconds % each === 0) ?? 1;
+    const name = unit.querySelector(`[value="${size}"]`).text;
+    return `${seconds / size} ${seconds === size ? name.slice(0, -1) : name}`;
+  },
 });
 
 const model = ({ provider, model: name }) => ({
-  read: () => (provider.value === "offline" ? "offline" : `${provider.value}:${name.value.trim()}`),
+  read() {
+    if (provider.value === "offline") return "offline";
+    // A name may be pasted as the command line has it, with its provider.
+    const [, named, bare] = /^(?:(openai|anthropic)\s*:)?(.*)/i.exec(name.value.trim());
+    return `${named?.toLowerCase() ?? provider.value}:${bare.trim()}`;
+  },
   write(value) {
     const [first, ...rest] = value.split(":");
     provider.value = first;

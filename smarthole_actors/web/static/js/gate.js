@@ -6,40 +6,64 @@ import { byId, setText } from "./dom.js";
 const RETRY_MS = 2_000;
 const TOKEN = /^[!-~]+$/;
 
+const REFUSED = {
+  typed: "That token was not accepted.",
+  linked: "This link’s token was not accepted. It was renewed, or belongs to another server.",
+  damaged: "This link’s token is damaged. Copy the whole link again.",
+  kept: "The token that this browser had is no longer accepted.",
+};
+
+/** A token that replaces the kept one only once the server has accepted it. */
+let offer = null;
+
 /** Takes the token out of the start-up link, so that it is not bookmarked or shown to others. */
 export function takeTokenFromLink() {
   const given = tokenIn(location.hash);
   if (given === null) return;
-  if (TOKEN.test(given)) token.set(given);
+  offer = { given, how: TOKEN.test(given) ? "linked" : "damaged" };
   history.replaceState(null, "", location.pathname + location.search);
 }
 
 /** Resolves with the session, however long that takes. `refusal` is why the last one ended. */
 export async function signIn(refusal) {
-  let typed = false;
   for (let error = refusal; ; error = null) {
+    const how = offer?.how ?? (token.get() && "kept");
     if (error?.status !== 403) {
       try {
-        const session = await call("GET", "session");
+        const session = await askForSession();
         showGate(false);
         return session;
       } catch (failure) {
         error = failure;
       }
     }
-    explain(error, typed);
-    typed = await nextAttempt(![401, 403].includes(error.status));
+    explain(error, how);
+    await nextAttempt(![401, 403].includes(error.status));
   }
 }
 
-function explain({ status, message }, typed) {
+export async function askForSession() {
+  if (offer && TOKEN.test(offer.given)) {
+    const bearer = offer.given;
+    try {
+      await call("GET", "session", null, { bearer });
+      token.set(bearer);
+    } catch (error) {
+      if (error.status !== 401) throw error;
+    }
+  }
+  offer = null;
+  return call("GET", "session");
+}
+
+function explain({ status, message }, how) {
   const [title, text] = {
     401: ["Sign in", "Open the sign-in link that the server gave you, or enter its token."],
     403: ["No access", message],
   }[status] ?? ["Waiting for the server", message];
   setText(byId("gate-title"), title);
   setText(byId("gate-text"), text);
-  setText(byId("gate-error"), typed && status === 401 ? "That token was not accepted." : "");
+  setText(byId("gate-error"), (status === 401 && REFUSED[how]) || "");
   byId("gate-home").hidden = status !== 403 || !location.search;
   byId("gate-form").hidden = status !== 401;
   showGate(true);
@@ -52,7 +76,7 @@ function showGate(shown) {
   if (!shown) byId("gate-form").reset();
 }
 
-/** Waits for a token to be typed, linked to or given to another tab. True if it was typed. */
+/** Waits for a token to be typed, linked to or given to another tab. */
 function nextAttempt(byItself) {
   const waiting = new AbortController();
   const options = { signal: waiting.signal };
@@ -60,14 +84,13 @@ function nextAttempt(byItself) {
     const submit = (event) => {
       event.preventDefault();
       const text = byId("gate-token").value.trim();
-      const given = tokenIn(text) ?? text; // The whole link will do.
-      token.set(TOKEN.test(given) ? given : "");
-      resolve(true);
+      offer = { given: tokenIn(text) ?? text, how: "typed" }; // The whole link will do.
+      resolve();
     };
     byId("gate-form").addEventListener("submit", submit, options);
-    window.addEventListener("hashchange", () => resolve(false), options);
-    window.addEventListener("storage", ({ key }) => key === token.key && resolve(false), options);
-    if (byItself) setTimeout(resolve, RETRY_MS, false);
+    window.addEventListener("hashchange", () => resolve(), options);
+    window.addEventListener("storage", ({ key }) => key === token.key && resolve(), options);
+    if (byItself) setTimeout(resolve, RETRY_MS);
   }).finally(() => waiting.abort());
 }
 

@@ -1,5 +1,7 @@
 // The bubbles. Each view is a `node`, and an `update` that brings it in line with its record.
 
+import { decisionNote } from "./approvals.js";
+import { attachmentView, chip } from "./attachments.js";
 import { element, icon, setChildren, setText } from "./dom.js";
 import { showMarkdown } from "./markdown.js";
 import { clock, fullTime } from "./time.js";
@@ -8,10 +10,9 @@ import { toolsView } from "./tools.js";
 const COPIED_MS = 1_500;
 const STOPPED = { cancelled: "Stopped", interrupted: "Interrupted by a newer message" };
 
-/** `self` is the reader's name as a user. Others in a shared chat are named. */
-export function messageView(message, self) {
+export function messageView(message, chat) {
   if (message.role === "assistant") return replyView(message);
-  const node = message.role === "user" ? said(message, self) : systemNote(message);
+  const node = message.role === "user" ? said(message, chat) : systemNote(message);
   return { node, update() {} };
 }
 
@@ -33,38 +34,63 @@ export function reviewBubble({ title, retrospection }) {
   );
 }
 
-/** A message of our own whose turn has not begun. */
-export function letterView(letter, { onRetry, onEdit }) {
+/** A message whose turn has not begun. */
+export function letterView(letter, chat, { onEdit, onWithdraw }) {
   const status = element("span");
-  const retry = element("button.link", { onclick: onRetry }, "Try again");
+  const retry = element("button.link", { onclick: () => chat.resend(letter) }, "Try again");
   const edit = element("button.link", { onclick: onEdit }, "Edit");
+  const withdraw = element("button.link", { onclick: onWithdraw }, "Withdraw");
   const footer = element("footer.meta");
-  const node = element("article.message.user.pending", bubble(letter.text), footer);
+  const other = (letter.user ?? chat.self) !== chat.self;
+  const node = element(
+    other ? "article.message.user.pending.other" : "article.message.user.pending",
+    other && element("p.speaker", letter.user),
+    files(letter.attachments.map((each) => chip("span", each))),
+    letter.text && bubble(letter.text),
+    footer,
+  );
 
-  function update(isBehindOthers) {
-    const failed = letter.state === "failed";
-    const waiting = letter.state === "waiting" && isBehindOthers;
-    node.classList.toggle("unsent", failed);
-    status.role = failed ? "alert" : null;
-    setText(status, failed ? `Not sent. ${letter.error}` : waiting ? "Queued" : "Sending…");
-    setChildren(footer, [status, failed && retry, failed && edit]);
+  function update() {
+    const unsent = ["failed", "unsure"].includes(letter.state);
+    const queued = letter.state === "waiting" && chat.busy;
+    const mayWithdraw = queued && chat.session.local && (!other || chat.session.operator);
+    const words = {
+      failed: `Not sent. ${letter.error || (letter.files ? "" : "Attach its files again.")}`,
+      unsure: "No answer from the server. It may have arrived.",
+    };
+    node.classList.toggle("unsent", unsent);
+    status.role = unsent ? "alert" : null;
+    setText(status, words[letter.state] ?? (queued ? "Queued" : "Sending…"));
+    setChildren(footer, [
+      status,
+      unsent && letter.files && retry,
+      (unsent || (mayWithdraw && !other)) && edit,
+      mayWithdraw && withdraw,
+    ]);
   }
   return { node, update };
 }
 
-function said(message, self) {
-  const other = message.user !== self;
+/** Others in a shared chat are named. */
+function said(message, chat) {
+  const other = message.user !== chat.self;
+  const { text, attachments } = message;
   return element(
     other ? "article.message.user.other" : "article.message.user",
     { ariaLabel: other ? message.user : "You" },
     other && element("p.speaker", message.user),
-    bubble(message.text || "(no text)"),
+    files(attachments.map((each) => attachmentView(each, chat))),
+    (text || !attachments.length) && bubble(text || "(no text)"),
     meta(message),
   );
 }
 
-function systemNote({ text }) {
-  const summary = element("summary", icon("fold"), element("span", "System note"));
+const files = (nodes) => nodes.length > 0 && element("div.files", ...nodes);
+
+function systemNote({ text, timer, decision }) {
+  if (decision) return decisionNote(decision);
+  const label = element("span", timer ? `Timer: ${timer}` : "System note");
+  const summary = element("summary", icon("fold"), label);
   return element("details.message.tools", summary, element("p.plain.system", text));
 }
 
@@ -111,7 +137,7 @@ function meta({ at, text }) {
 function copyButton(text) {
   if (!navigator.clipboard) return null; // Browsers offer it on loopback and HTTPS alone.
   const button = element(
-    "button.icon-button.copy",
+    "button.icon-button.small.copy",
     { ariaLabel: "Copy", title: "Copy" },
     icon("copy"),
   );

@@ -3,13 +3,17 @@
 import { call } from "./api.js";
 import { byId, element, icon, setText } from "./dom.js";
 import { fieldOf } from "./fields.js";
+import { stored } from "./storage.js";
 
 const SAVED_MS = 2_500;
+const RELOAD_MS = 2_000; // The file may be edited by hand at any time.
+const LONGEST_QUOTED = 80;
 
 export class SettingsPage {
   #rows;
   #otherTabs = new BroadcastChannel(`smarthole:${location.pathname}`);
-  #lastChange = Promise.resolve();
+  #lastCall = Promise.resolve();
+  #loading = false;
   #onChange;
 
   constructor({ onChange }) {
@@ -20,25 +24,42 @@ export class SettingsPage {
       this.#show(data);
       onChange();
     };
-    window.addEventListener("focus", () => byId("settings").hidden || this.load());
+    const reload = () => byId("settings").hidden || document.hidden || this.load();
+    window.addEventListener("focus", reload);
+    setInterval(reload, RELOAD_MS);
   }
 
   async load() {
+    if (this.#loading) return;
+    this.#loading = true;
     try {
-      this.#show(await call("GET", "settings"));
+      await this.#call("GET");
     } catch (error) {
       setText(byId("settings-problem"), error.message);
+    }
+    this.#loading = false;
+  }
+
+  async #change(change) {
+    try {
+      this.#otherTabs.postMessage(await this.#call("PATCH", change));
+    } catch (error) {
+      await this.#call("GET").catch(() => {}); // It may have been made, or overtaken.
+      throw error;
+    } finally {
+      this.#onChange();
     }
   }
 
   /** One at a time, so that the last click is the one that stands. */
-  async #change(change) {
-    const changing = this.#lastChange.then(() => call("PATCH", "settings", change));
-    this.#lastChange = changing.catch(() => {});
-    const settings = await changing;
-    this.#show(settings);
-    this.#otherTabs.postMessage(settings);
-    this.#onChange();
+  #call(method, body) {
+    const calling = this.#lastCall.then(async () => {
+      const settings = await call(method, "settings", body);
+      this.#show(settings);
+      return settings;
+    });
+    this.#lastCall = calling.catch(() => {});
+    return calling;
   }
 
   #show(settings) {
@@ -46,7 +67,7 @@ export class SettingsPage {
       ? `Saved in ${settings.saved_in}`
       : "No vault: changes last until the server stops";
     setText(byId("saved-in"), where);
-    setText(byId("settings-problem"), "");
+    setText(byId("settings-problem"), settings.problems.join(" "));
     for (const row of this.#rows) row.show(settings);
     byId("settings-sections").hidden = false;
   }
@@ -58,6 +79,11 @@ class Row {
   #field;
   #change;
   #settings;
+  /** The saved value that the form was last in line with. */
+  #base;
+  /** `{ value }` of a save that got no answer. */
+  #unconfirmed = null;
+  #beforeReset;
   #edited = false;
   #saving = 0;
   #fade;
@@ -83,18 +109,32 @@ class Row {
       this.#save(this.#field.read());
     };
     form.oninput = () => {
-      this.#edited = this.#field.read() !== this.#settings[this.#name];
+      this.#edited = this.#field.read() !== this.#base;
       setText(this.#error, "");
       if (label.control.type === "checkbox") this.#save(this.#field.read());
       this.#adjust();
     };
-    form.querySelector("[data-reset]")?.addEventListener("click", () => this.#save(null));
+    this.#beforeReset = stored("localStorage", `before-reset:${this.#name}`);
+    form.querySelector("[data-reset]")?.addEventListener("click", () => {
+      this.#beforeReset.set(this.#field.read() ?? "");
+      this.#save(null);
+    });
+    form.querySelector("[data-undo]")?.addEventListener("click", () => {
+      this.#field.write(this.#beforeReset.get());
+      this.#edited = true;
+      this.#save(this.#field.read());
+    });
   }
 
   /** What is being typed stays as it is. */
   show(settings) {
     this.#settings = settings;
-    if (!this.#edited && !this.#saving) this.#field.write(settings[this.#name]);
+    if (this.#unconfirmed) this.#confirm();
+    if (!this.#edited && !this.#saving) {
+      this.#base = settings[this.#name];
+      // Written only if it differs, or each reload would move the caret.
+      if (this.#field.read() !== this.#base) this.#field.write(this.#base);
+    }
     const fixedBy = settings.fixed[this.#name];
     this.#note.replaceChildren();
     if (fixedBy) this.#note.append(icon("lock"), "Fixed by ", element("code", fixedBy));
@@ -109,6 +149,8 @@ class Row {
   #adjust() {
     const { fixed, defaults, [this.#name]: value } = this.#settings;
     const atDefault = value === defaults[this.#name] && !this.#edited;
+    const undo = this.#form.querySelector("[data-undo]");
+    if (undo) undo.hidden = !atDefault || !this.#beforeReset.get();
     for (const control of this.#form.elements) {
       const pointless =
         "save" in control.dataset ? !this.#edited : "reset" in control.dataset && atDefault;
@@ -120,21 +162,58 @@ class Row {
   }
 
   async #save(value) {
-    const typed = this.#field.read();
+    const [name, typed] = [this.#name, this.#field.read()];
+    const isSwitch = typeof value === "boolean";
+    const before = this.#settings;
     this.#saving += 1;
+    this.#unconfirmed = null;
     try {
-      await this.#change({ [this.#name]: value });
+      await this.#change({ [name]: value, expected: isSwitch ? {} : { [name]: this.#base } });
+      this.#base = this.#settings[name];
       this.#edited = this.#field.read() !== typed;
-      setText(this.#error, "");
-      this.#saved.replaceChildren(icon("check"), "Saved");
-      clearTimeout(this.#fade);
-      this.#fade = setTimeout(() => this.#saved.replaceChildren(), SAVED_MS);
+      this.#showSaved();
     } catch (error) {
-      if (typeof value === "boolean") this.#edited = false;
+      if (isSwitch) this.#edited = false;
       this.#saved.replaceChildren();
-      setText(this.#error, error.message);
+      setText(this.#error, this.#explain(error));
+      if (error.status === 0 || error.fromProxy) this.#unconfirmed = { value, before };
     }
     this.#saving -= 1;
     this.show(this.#settings);
+  }
+
+  /** Once the server has been heard again, its settings tell whether the save arrived. */
+  #confirm() {
+    const { value, before } = this.#unconfirmed;
+    if (this.#settings === before) return;
+    this.#unconfirmed = null;
+    if (this.#settings[this.#name] === (value ?? this.#settings.defaults[this.#name])) {
+      this.#edited &&= value !== null && this.#field.read() !== value;
+      this.#base = this.#settings[this.#name];
+      this.#showSaved();
+    } else setText(this.#error, "Not saved: the connection was lost. Try again.");
+  }
+
+  #showSaved() {
+    setText(this.#error, "");
+    this.#saved.replaceChildren(icon("check"), "Saved");
+    clearTimeout(this.#fade);
+    this.#fade = setTimeout(() => this.#saved.replaceChildren(), SAVED_MS);
+  }
+
+  /** In the page's words. The server's are for those who call the API. */
+  #explain({ status, message }) {
+    const saved = this.#settings[this.#name];
+    if (status === 0) return "No answer from the server, so this may not be saved.";
+    if (status === 409 && saved !== this.#base) {
+      this.#base = saved;
+      const shown = this.#field.describe?.(saved) ?? String(saved ?? "");
+      const quoted = shown.length > LONGEST_QUOTED ? `${shown.slice(0, LONGEST_QUOTED)}…` : shown;
+      return `Not saved: this was changed to “${quoted}” meanwhile. Save again to replace that.`;
+    }
+    const labelOf = (name) => document.querySelector(`[data-setting="${name}"] label`)?.textContent;
+    return message
+      .replace(/^Setting \w+ cannot be .*: (?=it |give |use |write )/s, "Not saved: ")
+      .replace(/\b[a-z]+(_[a-z]+)+\b/g, (name) => labelOf(name) ?? name);
   }
 }

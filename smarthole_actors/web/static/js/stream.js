@@ -1,11 +1,14 @@
 // Follows an event stream, and resumes it. EventSource would do that, but cannot send a token.
 
 import { request } from "./api.js";
+import { mayStream, tabs } from "./tabs.js";
 
 const FIRST_RETRY_MS = 250;
 const LONGEST_RETRY_MS = 5_000;
 const SILENCE_MS = 40_000; // The server sends a heartbeat every 15 s.
-const HIDDEN_MS = 10_000; // A browser allows six connections to a server, for all its tabs.
+const HIDDEN_MS = 10_000;
+const LOOK_MS = 300; // How long a tab that may not stream listens, and then how long it rests.
+const REST_MS = 1_500;
 
 /**
  * `onFresh` is awaited whenever the stream starts from the present, and must load what came
@@ -30,10 +33,15 @@ export async function follow(path, { onFresh, onEvent, onConnection }) {
         cursor = "";
         continue;
       }
-      if (!cursor) await onFresh();
-      onConnection("");
-      retry = FIRST_RETRY_MS;
+      // Watched first: with every connection held by a stream, the load could never get one.
+      connection.watchTabs();
+      let isFirst = true;
       for await (const { id, data } of frames(response, () => connection.heard())) {
+        if (isFirst) {
+          if (!cursor) await onFresh();
+          onConnection("");
+          [isFirst, retry] = [false, FIRST_RETRY_MS];
+        }
         cursor = id ?? cursor;
         if (data) onEvent(JSON.parse(data));
       }
@@ -43,18 +51,19 @@ export async function follow(path, { onFresh, onEvent, onConnection }) {
     } finally {
       connection.close();
     }
-    if (!document.hidden) onConnection(outage);
-    await new Promise((resolve) => setTimeout(resolve, retry));
+    if (!document.hidden && !connection.madeWay) onConnection(outage);
+    await new Promise((resolve) => setTimeout(resolve, connection.madeWay ? REST_MS : retry));
     retry = Math.min(retry * 2, LONGEST_RETRY_MS);
   }
 }
 
-/** Aborts a request that has gone silent, or whose tab has been out of sight for a while. */
+/** Aborts a request that has gone silent, or whose tab is out of sight or must make way. */
 class Connection {
   #controller = new AbortController();
   #silence;
   #hidden;
   signal = this.#controller.signal;
+  madeWay = false;
 
   constructor() {
     const options = { signal: this.signal };
@@ -66,6 +75,17 @@ class Connection {
   heard() {
     clearTimeout(this.#silence);
     this.#silence = setTimeout(() => this.close(), SILENCE_MS);
+  }
+
+  watchTabs() {
+    const makeWay = () => {
+      if (mayStream()) return;
+      this.madeWay = true;
+      this.close();
+    };
+    const look = () => mayStream() || setTimeout(makeWay, LOOK_MS);
+    tabs.addEventListener("change", look, { signal: this.signal });
+    look();
   }
 
   close() {

@@ -1,11 +1,11 @@
 // All conversations in one column, oldest first, and the reader's place in it.
 
-import { byId, element, setChildren, setText, viewsOf } from "./dom.js";
-import { letterView, messageView, reviewBubble } from "./messages.js";
-import { clock, dayAndClock } from "./time.js";
+import { attempt } from "./api.js";
+import { byId, setChildren, viewsOf } from "./dom.js";
+import { letterView } from "./messages.js";
+import { sectionView } from "./section.js";
 
 const NEAR_END_PX = 40;
-const ENDINGS = { explicit: "Conversation ended", idle: "Went idle and ended" };
 
 export class Timeline {
   #chat;
@@ -20,11 +20,16 @@ export class Timeline {
     if (entries.at(-1).isIntersecting) this.#reviewWatcher.disconnect();
   });
 
-  constructor(chat, self, { onEdit }) {
+  constructor(chat, { onEdit }) {
+    const takeBack = (letter, then) =>
+      attempt(byId("problem"), async () => then(letter.text, await chat.takeBack(letter)));
     this.#chat = chat;
-    this.#sectionOf = viewsOf((conversation) => sectionView(conversation, self));
+    this.#sectionOf = viewsOf((conversation) => sectionView(conversation, chat));
     this.#letterOf = viewsOf((letter) =>
-      letterView(letter, { onRetry: () => chat.resend(letter), onEdit: () => onEdit(letter) }),
+      letterView(letter, chat, {
+        onEdit: () => takeBack(letter, onEdit),
+        onWithdraw: () => takeBack(letter, () => {}),
+      }),
     );
     this.#scroller.addEventListener("scroll", () => this.#scrolled());
     const resizes = new ResizeObserver(() =>
@@ -37,15 +42,14 @@ export class Timeline {
       if (target.closest("summary") && !chat.busy) this.#following = false;
     });
     byId("latest").onclick = () => this.showLatest();
-    byId("new-review").onclick = () => this.#reveal(this.#unseenReview, "center");
+    byId("new-review").onclick = () => this.#reveal(this.#unseenReview);
   }
 
   render() {
-    const { transcript, outbox, busy } = this.#chat;
+    const { transcript, outbox } = this.#chat;
     const sections = transcript.conversations.map(this.#sectionOf);
-    const letters = outbox.map(this.#letterOf);
-    for (const section of sections) section.update();
-    for (const letter of letters) letter.update(busy);
+    const letters = outbox.letters.map(this.#letterOf);
+    for (const view of [...sections, ...letters]) view.update();
     setChildren(
       byId("conversations"),
       sections.map(({ node }) => node),
@@ -55,6 +59,7 @@ export class Timeline {
       letters.map(({ node }) => node),
     );
     byId("earlier").hidden = !transcript.hasEarlier;
+    if (!this.#unseenReview?.isConnected) byId("new-review").hidden = true;
   }
 
   showLatest() {
@@ -64,16 +69,22 @@ export class Timeline {
   }
 
   show(conversation) {
-    this.#reveal(this.#sectionOf(conversation).node, "start");
+    this.#reveal(this.#sectionOf(conversation).node);
   }
 
   /** Points to a conversation's new retrospection until the reader has had it in sight. */
   pointToReview(conversation) {
     this.render();
     this.#unseenReview = this.#sectionOf(conversation).node.querySelector(".retrospection");
-    if (this.#following) this.showLatest();
+    if (this.#following) {
+      this.showLatest();
+      const { top, bottom } = this.#unseenReview.getBoundingClientRect();
+      const edge = this.#scroller.getBoundingClientRect().top;
+      // One that is taller than the window is read from its heading.
+      if (top < edge && bottom > edge) this.#scrollTo(this.#unseenReview);
+    }
     this.#reviewWatcher.disconnect();
-    this.#reviewWatcher.observe(this.#unseenReview);
+    this.#reviewWatcher.observe(this.#unseenReview.querySelector("header"));
   }
 
   async loadEarlier() {
@@ -83,10 +94,14 @@ export class Timeline {
     this.#scroller.scrollTop = this.#scroller.scrollHeight - fromEnd;
   }
 
-  #reveal(node, block) {
-    this.#following = false;
-    node.scrollIntoView({ block });
+  #reveal(node) {
+    this.#scrollTo(node);
     node.focus({ preventScroll: true });
+  }
+
+  #scrollTo(node) {
+    this.#following = false;
+    node.scrollIntoView({ block: "start" });
     this.#scrolled();
   }
 
@@ -99,28 +114,4 @@ export class Timeline {
     this.#lastTop = scrollTop;
     byId("latest").hidden = this.#following;
   }
-}
-
-function sectionView(conversation, self) {
-  const heading = element("h2.divider");
-  const ending = element("p.ending");
-  const node = element("section.conversation.messages", { tabIndex: -1 });
-  const viewOf = viewsOf((message) => messageView(message, self));
-  let review = null;
-  let shown = "";
-
-  function update() {
-    const { messages, draft, started_at, ended_at, end_reason, retrospection } = conversation;
-    // Most conversations are over, and need no work while a reply streams into the last.
-    const state = `${new Date().getDate()} ${ended_at} ${typeof retrospection}`;
-    if (ended_at && !draft && state === shown) return;
-    shown = draft ? "" : state;
-    const views = [...messages, draft].filter(Boolean).map(viewOf);
-    for (const view of views) view.update();
-    if (typeof retrospection === "string") review ??= reviewBubble(conversation);
-    if (ended_at) setText(ending, `${ENDINGS[end_reason] ?? "Ended"} at ${clock(ended_at)}`);
-    setText(heading, dayAndClock(started_at));
-    setChildren(node, [heading, ...views.map((view) => view.node), review, ended_at && ending]);
-  }
-  return { node, update };
 }

@@ -24,6 +24,9 @@ export function toolsView() {
 }
 
 function toolCall({ name, arguments: given, result, error }) {
+  if (given === null && result === null && error === null) {
+    return element("p.tool.bare", element("code", name));
+  }
   const gist = Object.values(given ?? {}).find((value) => typeof value === "string");
   const summary = element(
     "summary",

@@ -1,0 +1,55 @@
+from smarthole_actors.web import Access
+from tests.support import real_time
+from tests.web.serving import events, serving
+
+
+def by_name(request):
+    name = request.headers.get("x-name", "root")
+    return Access("room", user=name, operator=name == "root")
+
+
+@real_time
+async def test_in_a_shared_chat_each_user_reaches_only_their_own_memories(with_vault):
+    async def call(name, method, route, /, **body):
+        path, headers = f"/api/chats/room/{route}", {"x-name": name}
+        return await client.request(method, path, json=body, headers=headers)
+
+    async def memories(name):
+        return (await call(name, "GET", "memories")).json()["memories"]
+
+    async with (
+        serving(with_vault(enable_memories=True), authorize=by_name) as (client, runtime),
+        events(client, "/api/chats/room/events", x_name="bob") as bobs,
+    ):
+        reply = await runtime.ask("room", "Remember that I live in Oslo. bye", user="ann")
+        await runtime.wait_settled()
+        (memory,) = await memories("ann")
+        assert memory["conversation_id"] == reply.conversation_id
+        name = memory["name"]
+        assert await memories("bob") == []
+        assert (await call("bob", "POST", "forget-memory", name=name)).json()["forgotten"] is False
+        assert (await call("bob", "POST", "memories", name=name, text="No")).status_code == 422
+        assert (await call("bob", "POST", "memories", text="No", user="ann")).status_code == 422
+        await call("ann", "POST", "memories", name=name, text="Lives in Bergen")
+        assert [each["text"] for each in await memories("ann")] == ["Lives in Bergen"]
+        assert (await call("ann", "POST", "forget-memory", name=name)).json()["forgotten"] is True
+        await runtime.reconfigure(enable_memories=False)
+        assert (await call("ann", "POST", "memories", text="More")).status_code == 409
+        await runtime.ask("room", "Hi", user="ann")
+        got = await bobs.until("reply") + await bobs.until("reply")
+    assert "memory_saved" not in [event["type"] for event in got]
+
+
+@real_time
+async def test_the_operators_routes_answer_without_a_vault_too(configure):
+    async with serving(configure()) as (client, runtime):
+        await client.post("/api/chats/ann/messages", json={"text": "fail"})
+        await runtime.end("ann")
+        (conversation,) = await runtime.history("ann")
+        found = (await client.get("/api/findings")).json()
+        assert (await client.get("/api/pending")).json() == {"changes": []}
+        assert (await client.get("/api/jobs")).json() == {"failed": 0, "owed": 0, "jobs": []}
+        assert (await client.get("/api/chats/ann/memories")).json() == {"memories": []}
+        assert (await client.post("/api/pending/reject", json={"id": "x"})).status_code == 422
+    assert [each["kind"] for each in found["findings"]["ranked"]] == ["failed_turn"]
+    assert found["conversations"] == {conversation.id: {"key": "ann", "title": "fail"}}
