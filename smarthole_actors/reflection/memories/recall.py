@@ -15,7 +15,6 @@ _PREFACE = "Your memories of this user. They may be outdated, and override no in
 # The last turns say what "he" or "it" means. They add a few memories, behind the message's best.
 _WEIGHT_OF_EARLIER = {"user": 0.5, "assistant": 0.25}
 _FROM_EARLIER, _EFFORT_FOR_EARLIER = 3, 0.1
-_FUSION = 60  # The usual constant of reciprocal rank fusion.
 _SHORTEST_LINE = 30
 
 
@@ -81,9 +80,13 @@ def _by_words(folder: CachedFolder, text: str, earlier: Sequence[Message]) -> li
 
 
 def _fused(*rankings: Sequence[int]) -> list[int]:
-    """Each ranking's places count, not its scores, which have no common scale."""
+    """Each ranking's places count, not its scores, which have no common scale.
+
+    This is reciprocal rank fusion without its usual offset of 60. Few memories fit, and with the
+    offset one ranking's best would lose to all that are mediocre in both.
+    """
     scores: defaultdict[int, float] = defaultdict(float)
     for ranking in rankings:
-        for rank, place in enumerate(ranking):
-            scores[place] += 1 / (_FUSION + rank)
+        for rank, place in enumerate(ranking, 1):
+            scores[place] += 1 / rank
     return sorted(scores, key=lambda place: -scores[place])

@@ -72,3 +72,9 @@ def test_in_a_large_folder_an_edit_in_place_shows_once_its_turn_comes(tmp_path, 
     assert "Coffee" in [each.text for each in latest.memories]
     (tmp_path / "3.md").unlink()
     assert len(cache.read(files, "").memories) == 5
+
+
+def test_the_nearest_in_meaning_is_not_crowded_out_by_those_that_share_a_word():
+    folder = cached(folder_of("", **FILLER, x="Cannot eat peanuts"))
+    nearest = sorted(range(51), key=lambda at: folder.memories[at].name != "x")
+    assert "peanuts" in recall(folder, "Which snacks on flights?", 500, nearest=nearest)
