@@ -54,7 +54,11 @@ _CORRECTION = re.compile(
 )
 _SUPPOSITION = re.compile(r"\b(if|unless|whether|in case)\b", re.IGNORECASE)
 
-_POLITE = r"(?:(?:and|also|oh|ok|okay|no|please|bitte|por\ favor|(?:can|could|will)\ you)\W+)*"
+_POLITE = r"""(?:(?:
+    and|also|oh|ok|okay|no|so|now|just|actually|btw|by\ the\ way|hi|hello|hey|thanks|sorry
+  | please|bitte|por\ favor | (?:can|could|will|would)\ you
+  | i(?:\ want|\ need|.d\ like|\ would\ like)\ you\ to
+)\W+)*"""
 _KEEP_IN_MIND = re.compile(
     rf"""{_POLITE}(?:
         (?P<rule> add\ (?:this|that|it)\ to\ (?:the|your)\ rules | new\ rule(?=:) )
@@ -75,7 +79,8 @@ _AFTERTHOUGHT = re.compile(
 _FORGET = re.compile(
     rf"""{_POLITE}(?:
         forget\ (?!(?:that\ )?i\ (?:\w+\ )?(?:asked|said|mentioned)(?:\ \w+)?\s?(?:[,.!]|$))
-          (?:that(?=\ \w+\ \w) | (?:everything|what\ i\ (?:said|told\ you))\ about
+          (?:that(?=\ \w+(?:['\u2019]\w+)?\ \w)
+            | (?:everything|what\ i\ (?:said|told\ you))\ about
             | about(?=\ (?:my|our)\b)
             |(?=(?:i|my|we|our)\b))
       | vergiss,?(?:\ bitte)?,?\ dass | oubliez?\ que | olvida\ que | 请?忘[记掉]
@@ -117,7 +122,7 @@ def reminders_in(text: str) -> Iterator[Reminder]:
             is_rule, is_standing = bool(asked["rule"]), bool(asked["standing"])
             first = said[asked.end() :]
             if said.endswith("?"):  # "Remember that trip?" asks about the past.
-                is_request = re.match(r"(?i).*\b(can|could|will) you\b", asked[0])
+                is_request = re.match(r"(?i).*\b(can|could|will|would) you\b", asked[0])
                 if not is_request or not re.search(r"(?i)\b(this|that)\b", asked[0]):
                     continue
                 first = first.rstrip("?")
