@@ -131,3 +131,23 @@ def test_an_answer_chooses(answer, chosen):
 def test_an_unclear_answer_chooses_nothing(answer):
     with pytest.raises(ValueError, match=r"not a number|cannot be chosen"):
         chosen_by(answer, {1, 2}, {1, 2, 3})
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "kind"),
+    [
+        ("Pays [red]€5[/red] for: *tea* # daily", [], "user"),
+        ("猫を飼っている", [], "user"),
+        ("Answer in German", ["--standing"], "feedback"),
+    ],
+)
+def test_a_memory_is_added_for_one_user_and_removed_by_its_name(shell, vault, text, flags, kind):
+    vault.mkdir()
+    assert shell.run("memory", "add", text, "--user", "ann", *flags).status == 0
+    (memory,) = shell.json("memory", "list")
+    assert (memory["user"], memory["type"], memory["description"]) == ("ann", kind, text)
+    refused = shell.run("memory", "remove", memory["name"], "--user", "bob")
+    assert f"There is no memory {memory['name']}" in refused.err
+    assert shell.run("memory", "remove", memory["name"], "--user", "ann").status == 0
+    assert shell.json("memory", "list") == []
+    assert not [each for each in vault.rglob("*.md") if text in each.read_text("utf-8")]
