@@ -27,7 +27,7 @@ from smarthole_actors.reflection.memories.placement import withdrawals_of
 from smarthole_actors.reflection.memories.recall import LAST_MESSAGES, all_fit, recall
 from smarthole_actors.reflection.memories.scopes import Scope, erase_memories
 from smarthole_actors.reflection.phrases import withdrawals_in
-from smarthole_actors.reflection.signals import SAVE_MEMORY, Watcher, recent_signals, remove_signals
+from smarthole_actors.reflection.signals import SAVE_MEMORY, Watcher, remove_signals
 from smarthole_actors.settings import Settings
 from smarthole_actors.vault.files import Files
 from smarthole_actors.vault.writer import VaultWriter
@@ -116,7 +116,6 @@ class Learning:
         with erasure.reporting("Memories, signals and lessons"):
             await self._writer.run(lambda files: _erase(files, settings, user, joined, erasure))
         self._cache.clear()
-        recent_signals.cache_clear()
         return erasure
 
     async def _respond(self, responder: Responder, settings: Settings, turn: Turn) -> str | None:

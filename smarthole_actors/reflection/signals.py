@@ -120,16 +120,26 @@ def signals_in(conversation: Conversation, threshold: int) -> list[Signal]:
     return SignalDetector(conversation.id, threshold).follow(conversation.messages)
 
 
-def known_failures_in(conversation: Conversation, logged: Iterable[Signal]) -> Iterator[Signal]:
+class RecentSignals(NamedTuple):
+    """`sessions` has the conversations in which each kind and fingerprint fired."""
+
+    by_session: dict[str, list[Signal]]
+    sessions: dict[tuple[str, str], set[str]]
+
+
+def known_failures_in(conversation: Conversation, recent: RecentSignals) -> Iterator[Signal]:
     """One failure is a signal too, if other conversations have struggled with the same."""
-    known = {(each.kind, each.fingerprint) for each in logged if each.session_id != conversation.id}
+
+    def others_had(kind: str, mark: str) -> bool:
+        return any(each != conversation.id for each in recent.sessions.get((kind, mark), ()))
+
     calls = (call for message in conversation.messages for call in message.tool_calls)
     for call in filter(lambda call: call.error is not None, calls):
-        if (mark := _error_mark(call)) and ("error-signature", mark) in known:
+        if (mark := _error_mark(call)) and others_had("error-signature", mark):
             detail = {"stderrPrefix": (call.error or "")[:_DETAIL_LIMIT], "count": 1}
             yield Signal("", conversation.id, "error-signature", mark, detail)
         command, mark = _command_of(call)
-        if ("fail-retry", mark) in known:
+        if others_had("fail-retry", mark):
             detail = {"cmd": command[:_DETAIL_LIMIT], "count": 1, "fails": 1}
             yield Signal("", conversation.id, "fail-retry", mark, detail)
 
@@ -183,14 +193,12 @@ def read_signals(files: Files, last: int | None = RECENT_LINES) -> list[Signal]:
 
 
 @functools.lru_cache(maxsize=1)
-def recent_signals(log: bytes | None) -> tuple[dict[str, list[Signal]], list[Signal]]:
-    """By conversation; and two of each failure, which is enough to know that others had it."""
-    by_session: dict[str, list[Signal]] = {}
-    failures: dict[tuple[str, str], list[Signal]] = {}
+def recent_signals(log: bytes | None) -> RecentSignals:
+    recent = RecentSignals({}, {})
     for each in _parse_lines(lines_of(log)[-RECENT_LINES:]):
-        by_session.setdefault(each.session_id, []).append(each)
-        failures.setdefault((each.kind, each.fingerprint), []).append(each)
-    return by_session, [each for alike in failures.values() for each in alike[:2]]
+        recent.by_session.setdefault(each.session_id, []).append(each)
+        recent.sessions.setdefault((each.kind, each.fingerprint), set()).add(each.session_id)
+    return recent
 
 
 def append_signals(files: Files, signals: Iterable[Signal]) -> None:
@@ -221,6 +229,8 @@ def remove_signals(files: Files, conversation_ids: Collection[str]) -> int:
         return any(f'"{each}"' in line for each in conversation_ids)  # It was cut off.
 
     edit_lines(files, SIGNAL_LOG, without)
+    recent_signals.cache_clear()
+    _parse_line.cache_clear()
     return removed
 
 
@@ -234,6 +244,8 @@ def _parse_lines(lines: list[str]) -> list[Signal]:
     return list(filter(None, map(_parse_line, lines)))
 
 
+# Each change of the log is followed by a look at all its recent lines, of which few are new.
+@functools.lru_cache(maxsize=2 * RECENT_LINES)
 def _parse_line(line: str) -> Signal | None:
     try:
         record = json.loads(line)

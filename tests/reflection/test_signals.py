@@ -148,3 +148,14 @@ async def test_no_line_of_a_forgotten_user_is_written_late(with_vault, slow_watc
         await runtime.wait_settled()
         (bobs,) = await runtime.history("bob")
     assert [each.session_id for each in read_signals(Folder(settings.vault))] == [bobs.id]
+
+
+def test_a_line_of_the_log_is_parsed_once_however_often_the_log_grows(monkeypatch):
+    files, parsed, loads = MemoryFiles(), [], json.loads
+    talks = [conversation(f"grows{n}", did(*[worked("a")] * 3)) for n in range(20)]
+    batches = [signals_in(each, 3) for each in talks]
+    monkeypatch.setattr(json, "loads", lambda line: parsed.append(line) or loads(line))
+    for signals in batches:
+        append_signals(files, signals)
+        read_signals(files)
+    assert len(parsed) == 20

@@ -64,10 +64,10 @@ class LessonLearner(Learner[LessonInputs, LessonPlan]):
         self._setup = setup
 
     def gather(self, files: Files, conversation: Conversation, *, for_model: bool) -> LessonInputs:
-        by_session, logged = recent_signals(files.read(SIGNAL_LOG))
+        recent = recent_signals(files.read(SIGNAL_LOG))
         signals = [
-            *known_failures_in(conversation, logged),
-            *by_session.get(conversation.id, ()),
+            *known_failures_in(conversation, recent),
+            *recent.by_session.get(conversation.id, ()),
             *signals_in(conversation, self._settings.struggle_threshold),
         ]
         signals = list({each.identity: each for each in signals}.values())[-_SHOWN:]

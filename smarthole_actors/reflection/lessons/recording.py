@@ -14,7 +14,9 @@ from smarthole_actors.reflection.learner import Report
 from smarthole_actors.reflection.lessons.destinations import Destinations, LessonDraft, drafts_in
 from smarthole_actors.reflection.lessons.extraction import LessonFinding, LessonPlan
 from smarthole_actors.reflection.lessons.lesson import (
+    HELD_FOLDER,
     INVALIDATED_BY,
+    LESSONS_FOLDER,
     LOG,
     PROCEDURE,
     PROMOTION_AT,
@@ -128,11 +130,15 @@ def _record(
 
 def _related(files: Files, finding: LessonFinding) -> Shelf[Lesson]:
     """A template's lesson is found by its file's name, so the other entries need not be read."""
+    if finding.author != "template":
+        return read_lessons(files)
     path = lesson_path(finding.slug)
     with suppress(InvalidInput, StorageError):  # The whole shelf says what is wrong.
-        if finding.author == "template" and (content := files.read(path)):
+        if content := files.read(path):
             return Shelf([parse_lesson(path, read_note(content))], {})
-    return read_lessons(files)
+    names = [*files.names(HELD_FOLDER), *files.names(LESSONS_FOLDER)]
+    is_new = all(slug(stem_of(name), 250) != finding.slug for name in names)
+    return Shelf([], {}) if is_new else read_lessons(files)
 
 
 def _check_is_new(finding: LessonFinding, shelf: Shelf[Lesson], places: Destinations) -> None:

@@ -371,3 +371,25 @@ def test_a_long_log_goes_on_elsewhere_and_still_counts_once_and_forgets(vault, m
     assert (only.recurrence, len(only.log)) == (4, 2)
     assert forget(vault, "c4").quotes == 1
     assert (vault.lessons()[only.slug].recurrence, holding(vault, "session c4")) == (3, [])
+
+
+def _overcame(id_, error):
+    return conversation(id_, "Go", did(failed("fetch", error), worked("fetch")))
+
+
+def test_offline_a_new_lesson_reads_no_other_entry(vault, monkeypatch):
+    vault.reflect(_overcame("c1", "the proxy refused us"))
+    paths, read = [], vault.read
+    monkeypatch.setattr(vault, "read", lambda path: paths.append(path) or read(path))
+    vault.reflect(_overcame("c2", "the disk is full"))
+    assert {each for each in paths if "/learnings/" in each} == {
+        ".groundwork/learnings/the-disk-is-full.md"
+    }
+
+
+def test_offline_a_lesson_recurs_in_a_file_that_is_spelled_otherwise(vault):
+    vault.reflect(_overcame("c1", "the disk is full"))
+    entry = vault.contents.pop(".groundwork/learnings/the-disk-is-full.md")
+    vault.contents[".groundwork/learnings/The disk is full.md"] = entry
+    vault.reflect(_overcame("c2", "the disk is full"))
+    assert [each.recurrence for each in vault.lessons().values()] == [2]
