@@ -20,7 +20,7 @@ from smarthole_actors import Settings
 from smarthole_actors.testing import open_simulation
 from tests.support import ROOT, virtual_time
 
-pytest.importorskip("aiogram")
+pytest.importorskip("aiogram", minversion="3")
 
 EXAMPLE = ROOT / "docs" / "examples" / "webhook_bot.py"
 TOKEN, SECRET = "42:test", "webhook-secret"
