@@ -367,10 +367,7 @@ class Journal:
             self._write_together(writes)
         for call in batch:
             if not call.writes:
-                try:
-                    call.result = call.function(self._store)
-                except Exception as error:
-                    call.failure = self._translate(error)
+                self._read_alone(call)
         try:
             self._store.notice_other_writers()
         except (sqlite3.Error, ValidationError):
@@ -378,13 +375,24 @@ class Journal:
         self._finished.append(self._store.take_news())
         self._finished += batch
 
+    def _read_alone(self, call: Call[Any]) -> None:
+        try:
+            call.result = call.function(self._store)
+        except Exception as error:
+            if self._store.mend(error):
+                self._read_alone(call)
+            else:
+                call.failure = self._translate(error)
+
     def _write_together(self, calls: list[Call[Any]]) -> None:
         try:
             with self._store.transaction():
                 for call in calls:
                     call.result = call.function(self._store)
         except Exception as error:
-            if len(calls) == 1 or is_locked(error) or isinstance(error, StorageError):
+            if self._store.mend(error):
+                self._write_together(calls)
+            elif len(calls) == 1 or is_locked(error) or isinstance(error, StorageError):
                 for call in calls:
                     call.failure = self._translate(error)
             else:

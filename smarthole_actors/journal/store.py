@@ -1,6 +1,7 @@
 """The one store: SQLite, on disk or in memory. It is plain synchronous code."""
 
 import itertools
+import logging
 import sqlite3
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -40,10 +41,15 @@ from smarthole_actors.records import Conversation, Message
 MessageRef: TypeAlias = tuple[str, str]
 """A key, and a message's id."""
 
+logger = logging.getLogger("smarthole_actors.journal")
+
 _BYTES_OF_AN_ID_ROW = 100
 _LAST_POSITION = "SELECT seq FROM sqlite_sequence WHERE name = 'events'"
 _OF_KEY = "conversation_id IN (SELECT id FROM conversations WHERE key = ?)"
 _OF_MAIL = "(SELECT number FROM mail WHERE key = ? AND message_id = ?)"
+_RETURN_STRAY_EVENTS = """UPDATE events
+    SET conversation_id = json_extract(body, '$.conversation_id')
+    WHERE conversation_id NOT IN (SELECT id FROM conversations) AND json_valid(body)"""
 
 
 class PendingMail(NamedTuple):
@@ -100,6 +106,7 @@ class Store:
         self._sql = tables.sql
         self._dedupe_window = retention.dedupe_window
         self._unwritten: dict[MessageRef, Outcome] = {}
+        self._mend_tried = False
         self._data_version = tables.number("PRAGMA data_version")
         self.position = tables.number(_LAST_POSITION)
 
@@ -132,6 +139,23 @@ class Store:
         if self.tables.has_rows_waiting or self.tables.unwritten_bytes:
             with self.transaction():
                 pass
+
+    def mend(self, error: Exception) -> bool:
+        """If `error` tells of damage, make again what can be derived. Returns whether it did.
+
+        This reads the whole file, so it is tried once.
+        """
+        if self._mend_tried or not is_damage(error):
+            return False
+        self._mend_tried = True
+        logger.error("The journal %s is damaged (%s). Rebuilding its indexes.", self.name, error)
+        try:
+            with self.transaction():
+                self._sql("REINDEX")
+                self._sql(_RETURN_STRAY_EVENTS)
+        except (sqlite3.Error, StorageError):
+            return False
+        return True
 
     def take_news(self) -> News:
         news, self.tables.news = self.tables.news, News()

@@ -187,3 +187,32 @@ async def test_a_damaged_position_gives_nobody_another_chats_reply(with_vault):
         with pytest.raises(TurnFailed, match="damaged"):
             await runtime.ask("a", "a", message_id="m")
     assert [each.text for each in delivered] == ["re b"]
+
+
+def rot(path, table, found, rotten):
+    """Change a value in the one page of a table or an index, and in no other."""
+    with closing(sqlite3.connect(path)) as file:
+        ((page,),) = file.execute("SELECT rootpage FROM sqlite_schema WHERE name = ?", (table,))
+        ((size,),) = file.execute("PRAGMA page_size")
+    content = bytearray(path.read_bytes())
+    at = content.rindex(found, (page - 1) * size, page * size)
+    content[at : at + len(found)] = rotten
+    path.write_bytes(content)
+
+
+@pytest.mark.parametrize("table", ["conversations_by_key", "events"])
+@virtual_time
+async def test_an_index_that_disagrees_with_its_table_is_rebuilt_and_the_key_goes_on(
+    with_vault, monkeypatch, caplog, table
+):
+    monkeypatch.setattr(database, "_CHECKED_WHOLE_UP_TO_BYTES", 0)
+    async with open_runtime(with_vault(), responder=obey) as runtime:
+        reply = await runtime.ask("alice", "NEEDLE", message_id="first")
+    found = (f"{reply.conversation_id}alice" if table == "events" else "alice").encode()
+    rot(journal_of(with_vault()), table, found, b"~" + found[1:])
+    async with open_runtime(with_vault(), responder=obey) as runtime:
+        await runtime.end("alice")
+        await runtime.forget("alice")
+        assert (await runtime.ask("alice", "next")).text == "re next"
+    assert "Rebuilding its indexes" in caplog.text
+    assert b"NEEDLE" not in journal_of(with_vault()).read_bytes()
