@@ -17,6 +17,7 @@ from smarthole_actors.reflection.phrases import REQUEST_LIMIT
 from smarthole_actors.reflection.proposals import Proposal
 from smarthole_actors.vault.markdown import QUOTE_LIMIT, clipped, inline
 from smarthole_actors.vault.notes import Note, stem_of, time_of
+from smarthole_actors.vault.plugins import JOINER
 
 MemoryType: TypeAlias = Literal["user", "feedback", "project", "reference"]
 Action: TypeAlias = Literal["create", "update", "delete", "work_item"]
@@ -155,10 +156,19 @@ def split_history(body: str) -> tuple[str, str]:
 
 def fact_of(description: str, body: str) -> str:
     """A description and a body as one text that says nothing twice."""
-    fact = _ESCAPE.sub(r"\1", _REASONS.sub("", body)).strip()
-    if not " ".join(fact.split()).startswith(description.rstrip(".…")):
+    description, body = description.replace(JOINER, ""), body.replace(JOINER, "")
+    fact = _unescaped(_REASONS.sub("", body)).strip()
+    # The description is not escaped, but its own backslashes would be missing from the fact.
+    spellings = description, _unescaped(description)
+    if fact in spellings:
+        fact = description
+    elif not " ".join(fact.split()).startswith(tuple(each.rstrip(".…") for each in spellings)):
         fact = f"{description} {fact}".strip()
     return quoted[1] if (quoted := _SAID.fullmatch(fact)) else fact
+
+
+def _unescaped(markdown: str) -> str:
+    return _ESCAPE.sub(r"\1", markdown).replace("&lt;", "<")
 
 
 def said(words: str) -> str:
