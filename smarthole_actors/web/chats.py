@@ -72,6 +72,8 @@ async def send_message(call: ApiCall) -> Response:
         raise HTTPException(413, f"The message is larger than the limit of {limit:,} bytes.")
     if not message.text.strip() and not message.attachments:
         raise HTTPException(422, "text: It is missing, empty or blank.")
+    if message.id and message.id.endswith(":reply"):  # It would pass for another's answer.
+        raise HTTPException(422, 'id: Those that end in ":reply" belong to replies. Use another.')
     wants_reply = call.query(_SendQuery).reply
     send = call.chats.ask if wants_reply else call.chats.tell
     if message.attachments:
@@ -145,8 +147,11 @@ async def rate(call: ApiCall) -> Response:
 
 
 async def timers(call: ApiCall) -> Response:
+    """In a shared chat, those that the visitor's turns have set and those of the chat itself."""
     key = call.key()
-    return call.reply({"timers": await call.runtime().timers(key)})
+    found = await call.runtime().timers(key)
+    own = [each for each in found if each.user in (key, call.user()) or call.access.operator]
+    return call.reply({"timers": own})
 
 
 async def status(call: ApiCall) -> Response:

@@ -110,6 +110,7 @@ async def test_malformed_and_oversized_input_is_refused_with_its_cause():
         (b'{"text": 5}', 422, "text: Input should be a valid string"),
         (b'{"text": " "}', 422, "empty or blank"),
         (b'{"text": "a", "id": ""}', 422, "message_id is empty"),
+        (b'{"text": "a", "id": "m1:reply"}', 422, "belong to replies"),
         (b'{"text": "a", "id": 5}', 422, "id: Input should be a valid string"),
         (b'{"text": "a", "user": "bob"}', 422, "user: Extra inputs"),
         (b'{"text": "%s"}' % ("é" * 51).encode(), 413, "limit of 100 bytes"),

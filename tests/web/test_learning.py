@@ -41,6 +41,39 @@ async def test_in_a_shared_chat_each_user_reaches_only_their_own_memories(with_v
 
 
 @real_time
+async def test_a_memory_comes_back_as_it_was_typed(with_vault):
+    texts = [
+        "I use List<int> and <b>bold</b>",
+        r"My notes are in C:\notes\*.md",
+        "Write ![alt](url), 100%% and $$",
+        "My template has <% tp.date %> and `$= dv.x`",
+        "Wrap names in <name> tags" + ", and keep them there" * 20,
+    ]
+    path = "/api/chats/ann/memories"
+    async with serving(with_vault(enable_memories=True)) as (client, _):
+        for text in texts:
+            await client.post(path, json={"text": text})
+        found = (await client.get(path)).json()["memories"]
+    assert sorted(each["text"] for each in found) == sorted(texts)
+
+
+@real_time
+async def test_in_a_shared_chat_each_user_sees_only_their_own_timers_and_the_chats():
+    async def respond(turn):
+        turn.schedule(turn.text, after="1h")
+
+    async def timers(name):
+        answer = await client.get("/api/chats/room/timers", headers={"x-name": name})
+        return {each["name"] for each in answer.json()["timers"]}
+
+    async with serving(None, respond, authorize=by_name) as (client, runtime):
+        await runtime.schedule("room", "stand-up", after="1h")
+        await runtime.ask("room", "doctor", user="ann")
+        assert await timers("bob") == {"stand-up"}
+        assert await timers("ann") == await timers("root") == {"stand-up", "doctor"}
+
+
+@real_time
 async def test_the_operators_routes_answer_without_a_vault_too(configure):
     async with serving(configure()) as (client, runtime):
         await client.post("/api/chats/ann/messages", json={"text": "fail"})
