@@ -24,9 +24,12 @@ _EXPECTED = {"model_type": "an object", "list_type": "a list", "string_type": "t
 
 
 class Call(NamedTuple):
+    """`fault` says why it could not be run. It is the call's error unless a result follows."""
+
     name: Json
     arguments: Json = None
     id: Json = None
+    fault: str | None = None
 
 
 class Result(NamedTuple):

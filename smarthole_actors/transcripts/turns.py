@@ -74,7 +74,7 @@ class _OpenCall:
     def finished(self) -> ToolCall:
         name, arguments = str(self.call.name or "unknown"), decoded(self.call.arguments)
         if self.answer is None:
-            return ToolCall(name, arguments)
+            return ToolCall(name, arguments, error=self.call.fault)
         if _is_failure(self.answer):
             return ToolCall(name, arguments, error=self.answer.content or "[empty error]")
         return ToolCall(name, arguments, result=self.answer.content)

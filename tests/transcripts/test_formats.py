@@ -379,6 +379,35 @@ def test_what_is_not_understood_is_named(read):
     )
 
 
+@pytest.mark.parametrize("role", ["system", "assistant", "tool"])
+def test_text_under_an_unknown_key_does_not_pass_for_silence(read, role):
+    (recording,) = read([said("user", ASKED), {"role": role, "body": REPLY}])
+    assert recording.unread == (f'{role} message without "content"',)
+
+
+def test_a_call_and_a_spoken_reply_need_no_content(read):
+    call = {"role": "assistant", "tool_calls": [{"function": json.loads(CALL)}]}
+    spoken = said("assistant", None, audio={"id": "a", "transcript": REPLY})
+    (recording,) = read([said("user", ASKED), call, spoken])
+    assert (recording.turns[0].reply, recording.unread) == (REPLY, ())
+
+
+@pytest.mark.parametrize("answer", [None, "Try again"])
+def test_a_call_that_langchain_could_not_parse_has_failed(read, answer):
+    kinds = pytest.importorskip("langchain_core.messages")
+    broken = {"name": "order", "args": "{", "id": "t", "error": "Not JSON"}
+    messages = [kinds.HumanMessage(ASKED), kinds.AIMessage("", invalid_tool_calls=[broken])]
+    messages += [kinds.ToolMessage(answer, tool_call_id="t", status="error")] if answer else []
+    (recording,) = read(kinds.messages_to_dict(messages))
+    assert recording.turns[0].tool_calls == (ToolCall("order", "{", error=answer or "Not JSON"),)
+
+
+def test_a_codex_message_without_text_still_opens_its_turn(read):
+    opening, _, _, *rest = LOGS["codex"]
+    (recording,) = read(lines(opening, codex("event_msg", type="user_message"), *rest))
+    assert recording.turns[0].tool_calls == (ToolCall("order", ARGUMENTS, error=ERROR),)
+
+
 def test_what_claude_code_says_in_the_users_role_is_no_turn(read):
     main, subagent = read(
         lines(

@@ -12,6 +12,7 @@ from smarthole_actors.transcripts.items import (
     Unread,
     as_object,
     decoded,
+    listed,
     with_folded_tags,
 )
 
@@ -45,10 +46,10 @@ def add_line(record: Record, line: Json) -> None:
             record.items.append(Item("system", [base, payload.get("instructions")], at))
         case "response_item", _:
             add_item(record, payload, at)
-        case "event_msg", {"type": "user_message", "message": str(text)}:
-            _add_once(record, Item("user", [text], at))
-        case "event_msg", {"type": "agent_message", "message": str(text)}:
-            _add_once(record, Item("assistant", [text], at))
+        case "event_msg", {"type": "user_message"}:
+            _add_once(record, Item("user", listed(payload.get("message")), at))
+        case "event_msg", {"type": "agent_message"}:
+            _add_once(record, Item("assistant", listed(payload.get("message")), at))
         case "event_msg", {"type": "turn_aborted"}:
             record.items.append(Item("assistant", [Stop("interrupted")], at))
         case "event_msg", (

@@ -57,11 +57,14 @@ def part(value: Json) -> Piece | None:
 
 
 def _calls(fields: Json) -> list[Call]:
-    made = [*listed(fields.get("tool_calls")), *listed(fields.get("invalid_tool_calls"))]
+    invalid = listed(fields.get("invalid_tool_calls"))
+    made = [*listed(fields.get("tool_calls")), *invalid]
     if not made:  # Older versions kept only the provider's own spelling.
         made = listed(field_of(fields.get("additional_kwargs"), "tool_calls", "function_call"))
     calls = []
     for each in map(as_object, made):
         call = as_object(each.get("function")) or each
-        calls.append(Call(call.get("name"), field_of(call, "args", "arguments"), each.get("id")))
+        fault = str(each.get("error") or "The arguments are invalid.") if each in invalid else None
+        arguments = field_of(call, "args", "arguments")
+        calls.append(Call(call.get("name"), arguments, each.get("id"), fault))
     return calls

@@ -12,6 +12,8 @@ from smarthole_actors.transcripts.items import (
     RecordPart,
     Result,
     Speaker,
+    Unread,
+    as_object,
     folded,
     listed,
     validated,
@@ -48,6 +50,7 @@ class _Message(RecordPart):
     ]
     content: Json = None
     refusal: Json = None
+    audio: Json = None
     tool_calls: list[_ToolCall] | None = None
     function_call: _ToolCall | None = None
     tools_used: list[str] | None = Field(default=None, validation_alias="toolsUsed")
@@ -67,16 +70,21 @@ class _Message(RecordPart):
 def message(value: Json, path: str) -> Item:
     """Raises `UnusableRecord`, since no other format is left to try."""
     said = validated(_Message, value, path)
+    # Some other key may hold its text, which must not pass for silence.
+    has_content = "content" in said.model_fields_set
+    missing = [] if has_content else [Unread(f'{said.role} message without "content"', shown=False)]
     if said.role == "tool" or said.role == "function":
         failed = bool(said.is_error) or said.status == "error"
-        return Item("assistant", [Result(said.content, said.tool_call_id, said.name, failed)])
+        result = Result(said.content, said.tool_call_id, said.name, failed)
+        return Item("assistant", [result, *missing])
     made = said.tool_calls or listed(said.function_call)
     calls = [Call(call.name, call.arguments, call.id) for call in made]
     calls += map(Call, said.tools_used or ())
     is_blank = not (said.content.strip() if isinstance(said.content, str) else said.content)
-    content = said.refusal if is_blank and said.refusal else said.content
+    spoken = said.audio and (as_object(said.audio).get("transcript") or "[audio]")
+    content = (is_blank and (said.refusal or spoken)) or said.content
     role: Speaker = "system" if said.role == "developer" else said.role
-    return Item(role, [*listed(content), *calls], user=said.name)
+    return Item(role, [*listed(content), *calls] or [*missing], user=said.name)
 
 
 def part(value: Json) -> Piece | None:
