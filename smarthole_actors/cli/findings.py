@@ -54,6 +54,8 @@ async def findings(
         _show_rows(report, limit)
         _show_details(report, limit)
         say(f"\nWritten to {file}")
+        if report.ranked:
+            say(f"To read a conversation: smarthole-actors history ID --vault {settings.vault}")
     if report.unread_reviews:
         reviews = counted(report.unread_reviews, "review")
         advice = "Name a model with --model" if settings.model == "offline" else "Run it again"

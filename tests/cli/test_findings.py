@@ -22,8 +22,13 @@ def test_a_log_goes_in_and_a_ranked_list_comes_out(shell, vault):
         rows["book_reservation failed: payment amount does not add up, total price is … but paid …"]
         == 2
     )
+    assert list(rows.values())[:4] == [3, 2, 2, 1]
+    assert list(rows)[1].endswith("gift card balance is not enough")
     table = shell.run("findings")
     assert (table.status, table.err) == (0, "")
+    assert "smarthole-actors history ID" in table.out
+    quote = shell.json("findings")[0]["quotes"][0]
+    assert quote["text"] in shell.run("history", quote["conversation_id"]).out
     for text in (table.out, (vault / ".smarthole/findings.md").read_text("utf-8")):
         assert "too rare to prove anything" in text
         assert "not enough seats on flight HAT139" in text

@@ -37,7 +37,11 @@ _FOR_TOOLS = {
         "Compute this value in code: let {tools} work it out, or offer a tool that returns it "
         "first. The model gets it wrong."
     ),
-    r"not enough|insufficient|not available|unavailable|sold out|out of stock|closed|already": (
+    r"not enough|insufficient": (
+        "Have the assistant compare what is needed with what is left before it offers the option "
+        "or calls {tools}, and make the error give both amounts."
+    ),
+    r"not available|unavailable|sold out|out of stock|closed|already": (
         "Have the assistant check this before it offers the option or calls {tools}, and make the "
         "error say what is available."
     ),

@@ -2,9 +2,9 @@
 
 import difflib
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -29,6 +29,8 @@ _MOST_IDS = 50
 _MOST_PERIODS = 36
 _TEXTS_COMPARED = 20
 _TOOLS_NAMED = 3
+_LEAST_WORDS = 4
+_MOST_REWORDINGS = 50  # compared with each error, which keeps the time linear
 _PLACEHOLDER = re.compile(r"\{(tools|text)\}")
 
 
@@ -77,12 +79,36 @@ def grouped(conversations: Sequence[Studied]) -> list[Group]:
             if sighting.otherwise and sighting.fallbacks == depth and spread[sighting.key] < 2:
                 seen[at] = each, sighting.otherwise
     groups: dict[str, Group] = {}
-    for conversation, sighting in seen:
+    plainest = _plainest_wordings({each.key: each for _, each in seen if each.words}.values())
+    for conversation, own in seen:
+        plain = plainest.get(own.key)
+        sighting = replace(own, key=plain.key, text=plain.text) if plain else own
         group = groups.get(sighting.key) or groups.setdefault(sighting.key, Group({}, Counter()))
         group.tools[sighting.tool] += 1
         if sighting.weight > group.sightings.setdefault(conversation, sighting).weight:
             group.sightings[conversation] = sighting
     return list(groups.values())
+
+
+def _plainest_wordings(errors: Iterable[Sighting]) -> dict[str, Sighting]:
+    """By an error's key, the one whose words it repeats in any order, with up to half as many more.
+
+    Two tools seldom word one cause alike. Both errors must also call for the same fix.
+    """
+    by_length = sorted(errors, key=lambda each: (len(each.words), each.key))
+    holding: defaultdict[str, list[Sighting]] = defaultdict(list)
+    for error in by_length:
+        for word in error.words:
+            holding[word].append(error)
+    plainest: dict[str, Sighting] = {}
+    for plain in by_length:
+        if len(plain.words) >= _LEAST_WORDS and plain.key not in plainest:
+            fewest = min((holding[word] for word in sorted(plain.words)), key=len)
+            for other in fewest[:_MOST_REWORDINGS]:
+                is_near = plain.words <= other.words and len(other.words) <= 1.5 * len(plain.words)
+                if is_near and other is not plain and other.wording == plain.wording:
+                    plainest.setdefault(other.key, plain)
+    return plainest
 
 
 def ranked(conversations: Sequence[Studied]) -> tuple[list[Finding], Unit]:

@@ -62,6 +62,7 @@ class Sighting:
         weight: The guessed chance that it spoiled the conversation.
         text: The words that the title is made from.
         otherwise: What it counts as if no other conversation has its key.
+        words: Those of a tool's error, by which another wording of it is known.
     """
 
     key: str
@@ -71,6 +72,7 @@ class Sighting:
     tool: str = ""
     text: str = ""
     otherwise: "Sighting | None" = None
+    words: frozenset[str] = frozenset()
 
     @property
     def fallbacks(self) -> int:
@@ -98,7 +100,11 @@ def _tool_errors(calls: Sequence[ToolCall]) -> Iterator[Sighting]:
             owner = "" if len(tokens(pattern)) >= _TELLING_WORDS else tool
             wording = Wording("tool_error", "tools", "{tools} failed: {text}", fixes.for_tool(text))
             weight = OVERCOME_ERROR if last_success.get(call.name, -1) > at else LASTING_ERROR
-            yield Sighting(f"error {owner} {pattern}", wording, weight, line, tool, text)
+            words = frozenset([*filter(str.isalpha, stems(text)), *_STATUS.findall(text)])
+            key = f"error {owner} {pattern}"
+            yield Sighting(
+                key, wording, weight, line, tool, text, words=frozenset() if owner else words
+            )
 
 
 def _repeats(calls: Sequence[ToolCall]) -> Iterator[Sighting]:

@@ -68,6 +68,14 @@ def test_errors_that_differ_in_their_values_are_one_finding(one, other, shared):
         assert quote.text in {"c0": one, "c1": other}[quote.conversation_id]
 
 
+@pytest.mark.parametrize("step", [1, -1])
+def test_one_cause_in_two_tools_words_is_one_finding(step):
+    errors = ["store credit limit exceeded", "exceeded the limit of account store_credit_81"]
+    (finding,) = rank(*[failing(errors[0]), failing(errors[1], "extend")][::step])
+    assert finding.title.endswith(" failed: store credit limit exceeded")
+    assert {quote.text for quote in finding.quotes} == set(errors)
+
+
 def test_an_argument_that_an_error_repeats_does_not_split_it():
     chats = [
         failing(f"{city} is unknown", arguments={"to": [city]}) for city in ("paris", "new york")
@@ -81,6 +89,9 @@ def test_an_argument_that_an_error_repeats_does_not_split_it():
         (failing("HTTP 404"), failing("HTTP 500")),
         (failing("timed out"), failing("timed out", "search")),
         (failing("invalid date"), failing("invalid seat")),
+        (failing("HTTP 404 from the seat map page"), failing("HTTP 410 from the seat map page")),
+        (failing("user not found"), failing("user address not found")),
+        (failing("the seat map page is slow"), failing("the slow seat map page is missing")),
         (failing("座席が3つ足りません"), failing("残高が3円足りません")),
     ],
 )
