@@ -2,6 +2,7 @@
 
 import json
 import re
+import ssl
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -133,7 +134,7 @@ def reported(body: str) -> AttemptFailed:
 
 def disconnected(error: Exception) -> AttemptFailed:
     """The network, or the HTTP exchange itself, broke down."""
-    detail = describe(error)
+    detail = describe(error if str(error) else _tls_error_behind(error) or error)
     if "CERTIFICATE_VERIFY_FAILED" in detail:
         advice = "If you trust its issuer, name that certificate in SSL_CERT_FILE."
         return AttemptFailed("has a certificate that cannot be verified", detail, advice=advice)
@@ -145,6 +146,13 @@ def disconnected(error: Exception) -> AttemptFailed:
     if isinstance(error, httpx.NetworkError | httpx.RemoteProtocolError | OSError):
         return AttemptFailed("dropped the connection", detail, transient=True)
     return AttemptFailed("could not be called", detail)
+
+
+def _tls_error_behind(error: BaseException | None) -> ssl.SSLError | None:
+    """On trio, httpx's own transport wraps it in errors that say nothing."""
+    while error is not None and not isinstance(error, ssl.SSLError):
+        error = error.__cause__ or error.__context__
+    return error
 
 
 def _error_in(body: str) -> Json:

@@ -3,16 +3,18 @@
 import asyncio
 import gc
 import socket
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import anyio
 import pytest
 
 from smarthole_actors.errors import ModelError
 from smarthole_actors.llm import Request, ToolResult, Usage, UserMessage
-from smarthole_actors.llm.pool import new_client
+from smarthole_actors.llm.pool import new_client, shared_ssl_context
 from tests.llm.fake_server import Drop, Fail, Hang, Say, fake_server
 from tests.llm.mock import HELLO, MODELS, each_provider
+from tests.llm.raw_server import authority, raw_server
+from tests.llm.streams import stream
 from tests.support import real_time
 
 
@@ -131,3 +133,58 @@ async def test_loopback_goes_past_a_proxy(monkeypatch):
         async with served("openai", "Direct") as (model, _):
             assert (await model.complete(HELLO)).text == "Direct"
     assert not proxy.requests
+
+
+@asynccontextmanager
+async def tunnelling_proxy(port):
+    """It leads every CONNECT to `port` on loopback, and lists the addresses that were asked for."""
+    asked = []
+
+    async def copy(source, sink, scope):
+        with suppress(anyio.BrokenResourceError):
+            async for piece in source:
+                await sink.send(piece)
+        scope.cancel()
+
+    async def tunnel(client):
+        async with client, await anyio.connect_tcp("127.0.0.1", port) as server:
+            asked.append((await client.receive()).split()[1].decode())
+            await client.send(b"HTTP/1.1 200 OK\r\n\r\n")
+            async with anyio.create_task_group() as both:
+                both.start_soon(copy, client, server, both.cancel_scope)
+                both.start_soon(copy, server, client, both.cancel_scope)
+
+    async with (
+        await anyio.create_tcp_listener(local_host="127.0.0.1") as listener,
+        anyio.create_task_group() as tasks,
+    ):
+        tasks.start_soon(listener.serve, tunnel)
+        yield f"http://127.0.0.1:{listener.extra(anyio.abc.SocketAttribute.local_port)}", asked
+        tasks.cancel_scope.cancel()
+
+
+@pytest.mark.parametrize("certified", ["127.0.0.2", "other.example"])
+@real_time
+async def test_other_hosts_go_through_the_proxy_and_are_checked(
+    monkeypatch, request, tmp_path, certified
+):
+    authority().cert_pem.write_to_path(tmp_path / "trusted.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "trusted.pem"))
+    shared_ssl_context.cache_clear()
+    request.addfinalizer(shared_ssl_context.cache_clear)
+    body = b"".join(stream("openai", "By proxy", (), None, "call"))
+    answer = b"HTTP/1.1 200 OK\r\ncontent-length: %d\r\n\r\n%s" % (len(body), body)
+    with raw_server(answer, certificate=authority().issue_cert(certified)) as server:
+        address = f"127.0.0.2:{server.port}"
+        async with tunnelling_proxy(server.port) as (proxy, asked):
+            monkeypatch.setenv("https_proxy", proxy)
+            monkeypatch.setenv("no_proxy", "")
+            async with model_at("openai", f"https://{address}/v1") as model:
+                if certified == "127.0.0.2":
+                    assert (await model.complete(HELLO)).text == "By proxy"
+                else:
+                    with pytest.raises(ModelError, match="certificate"):
+                        await model.complete(HELLO)
+                    assert not server.requests
+            assert await anyio.to_thread.run_sync(server.all_closed)
+    assert set(asked) == {address}
