@@ -167,4 +167,7 @@ class _FailingModel:
         if self.observer.is_down("model"):
             await anyio.lowlevel.checkpoint()
             raise ModelError(f"The model is down: {OUTAGE}.", status=529, passing=True)
-        return await self.model.complete(request, on_text)
+        work = functools.partial(self.model.complete, request, on_text)
+        if on_socket.get() is not None:  # The host's code calls it, and is being watched.
+            return await work()
+        return await self.observer.call("model", "", None, work)

@@ -7,13 +7,14 @@ from typing import TypeAlias
 
 from smarthole_actors.errors import (
     InvalidInput,
+    InvalidSettings,
     MailboxFull,
     RetryAfter,
     RuntimeClosed,
     TurnFailed,
     Undeliverable,
 )
-from smarthole_actors.events import TurnFailure
+from smarthole_actors.events import Reply, TurnFailure
 from smarthole_actors.journal.commit import DELIVERY
 from smarthole_actors.testing.host import OUTAGE, SocketInSimulation
 from smarthole_actors.testing.run import HostError, Run
@@ -28,7 +29,14 @@ _WRONG_LOOP = {
     "trio": re.compile(r"no (running|current) event loop|unrecognized yield message"),
     "asyncio": re.compile(r"must be called from (async|trio) context|Task got bad yield", re.I),
 }
-_RUNTIMES_OWN_FAILURE = re.compile(r"TimeoutError: no reply within the turn_timeout|.*process died")
+_RUNTIMES_OWN_FAILURE = (
+    "TimeoutError: no reply within the turn_timeout",
+    "RuntimeError: the process died during",
+)
+_IGNORED_SETTINGS = (
+    " A simulation ignores settings.model and settings.vault: pass model=ScriptedModel(...), and"
+    " for a vault on disk call open_runtime under run_in_virtual_time."
+)
 
 
 def unexpected_errors(run: Run, allow: Allowed) -> Iterator[str]:
@@ -45,17 +53,37 @@ def unexpected_errors(run: Run, allow: Allowed) -> Iterator[str]:
             seen.add(kind)
             advice = f" If that is meant, pass allow={type(error).__name__}." if excusable else ""
             if wrong_loop:
-                other = _OTHER_LOOP[run.loop]
-                advice = f' It is written for {other}, but ran on {run.loop}: pass loop="{other}".'
+                advice = _about_the_loop(run)
+            elif isinstance(error, InvalidSettings) and re.search(r"(model|vault)=", str(error)):
+                advice = _IGNORED_SETTINGS
             trace = "".join(traceback.format_exception(error)).rstrip()
             yield f"No errors: the {raised.source} failed (key {raised.key!r}).{advice}\n{trace}"
+    yield from _tools_on_the_wrong_loop(run)
+
+
+def _tools_on_the_wrong_loop(run: Run) -> Iterator[str]:
+    """A tool's error goes to the model and fails no turn, but this one is the test's own fault."""
+    broken = {
+        call.name: call.error
+        for event in run.events
+        if isinstance(event, Reply | TurnFailure)
+        for call in event.tool_calls
+        if _WRONG_LOOP[run.loop].search(call.error or "")
+    }
+    for name, error in broken.items():
+        yield f"No errors: the tool {name} failed.{_about_the_loop(run)}\n{error}"
+
+
+def _about_the_loop(run: Run) -> str:
+    other = _OTHER_LOOP[run.loop]
+    return f' It is written for {other}, but ran on {run.loop}: pass loop="{other}".'
 
 
 def _errors_that_count(run: Run) -> Iterator[HostError]:
     """Those that a user would meet. A job that worked at a later try has done no harm."""
     raised_by = {(call.key, call.message_ids): call.error for call in run.calls}
     for event in run.events:
-        if isinstance(event, TurnFailure) and not _RUNTIMES_OWN_FAILURE.match(event.error):
+        if isinstance(event, TurnFailure) and not event.error.startswith(_RUNTIMES_OWN_FAILURE):
             # If the responder did not raise, the runtime has refused what it left.
             error = raised_by.get((event.key, event.message_ids))
             refusal = InvalidInput(event.error.removeprefix("InvalidInput: "))

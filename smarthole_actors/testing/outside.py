@@ -5,7 +5,10 @@ import gc
 import inspect
 import logging
 import socket
+import sys
+import threading
 import time
+import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -70,6 +73,17 @@ def describe_socket(file: Any) -> str:
     return "a socket or a pipe"
 
 
+def modules_in_threads() -> set[str]:
+    """Those whose code another thread is running, or is waiting in."""
+    stacks = sys._current_frames()  # Documented, despite its name.
+    del stacks[threading.get_ident()]
+    return {
+        frame.f_globals.get("__name__", "")
+        for innermost in stacks.values()
+        for frame, _ in traceback.walk_stack(innermost)
+    }
+
+
 def awaits_anyio_thread(task: asyncio.Task[Any]) -> bool:
     """anyio has threads of its own, which asyncio's loop never hears of."""
     awaited: Any = task.get_coro()
@@ -124,3 +138,4 @@ class TrioWatch(trio.abc.Instrument):
             elif frame.f_code in _TRIO_SOCKET and (tell := task.context.get(on_socket)):
                 file = frame.f_locals[frame.f_code.co_varnames[0]]
                 self._token.run_sync_soon(tell, describe_socket(file))
+                self._on_threads.add(task)  # Its cleanup may be shielded, and takes no time either.

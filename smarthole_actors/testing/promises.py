@@ -31,13 +31,16 @@ def check_promises(run: Run, *, allow: Allowed = ()) -> None:
     that returns true for it. Turn timeouts, cancellations and simulated outages are no exceptions.
 
     The run must be complete, so call this after the simulation's block. It does not allow for
-    `forget`, for edits to the vault, or for entries that have moved to an archive.
+    edits to the vault, or for entries that have moved to an archive. Of a chat that `forget` has
+    reached, only the errors are checked.
     """
     __tracebackhide__ = True
     if run.settled_at is None:
         raise AssertionError("The run is not complete: check it after the 'async with' block.")
     broken = [*unexpected_errors(run, allow), *_kept(run), *_entries(run), *_healed(run)]
     for key in dict.fromkeys([key for key, _ in run.accepted] + [e.key for e in run.events]):
+        if key in run.forgotten:
+            continue
         checks = (
             _order(run, key),
             _once(run, key),
@@ -66,7 +69,8 @@ def _kept(run: Run) -> Iterator[str]:
     accepted_at: dict[tuple[str, str], datetime] = {}
     for key, message in run.accepted:
         earlier = accepted_at.get((key, message.id))
-        if earlier is not None and message.at - earlier <= run.settings.dedupe_window:
+        repeated = earlier is not None and message.at - earlier <= run.settings.dedupe_window
+        if repeated and key not in run.forgotten:
             yield f"Accepted means kept: {message.id!r} was accepted twice"
         accepted_at[key, message.id] = message.at
     for receipt in run.receipts:
@@ -183,7 +187,7 @@ def _entries(run: Run) -> Iterator[str]:
     enabled = run.settings.enable_conversation_retrospection
     shown = Counter(e.conversation_id for e in run.events if isinstance(e, Retrospection))
     failed = {job.conversation_id for job in run.jobs if job.kind == "retrospection" and job.error}
-    for conversation in run.conversations:
+    for conversation in (each for each in run.conversations if each.key not in run.forgotten):
         entries = run.retrospections.count(f"<!-- conversation: {conversation.id} -->")
         over = conversation.ended_at is not None and conversation.id not in failed
         due = int(enabled and over and any(each.role == "user" for each in conversation.messages))

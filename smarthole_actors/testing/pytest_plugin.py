@@ -6,19 +6,51 @@ placeholder, and a wrapper around the test replaces it with a new simulation at 
 
 import functools
 import inspect
+import logging
 from collections.abc import Awaitable, Callable, Generator, Iterator
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, NoReturn
 
 import pytest
 import trio
 from anyio.pytest_plugin import extract_backend_and_options, get_runner
 
 from smarthole_actors.testing.promises import check_promises
+from smarthole_actors.testing.run import Run
 from smarthole_actors.testing.simulation import latest_run, open_simulation, shows_timeline
 from smarthole_actors.testing.virtual_time import VirtualTimeLoop, new_trio_clock
 
-_PLACEHOLDER = object()
+
+class _Placeholder:
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"simulation.{name} cannot be used in a fixture, because the simulation opens with the "
+            "test. Call a helper from the test, or set things up in Host(on_start=...)."
+        )
+
+
+class _LatestLog(logging.Handler):
+    """What was logged since the latest simulation began."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.setFormatter(logging.Formatter("%(levelname)-8s %(name)s: %(message)s"))
+        self._run: Run | None = None
+        self._records: list[logging.LogRecord] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if latest_run:
+            if self._run is not latest_run[0]:
+                self._run, self._records = latest_run[0], []
+            self._records.append(record)
+
+    def text(self) -> str:
+        return "\n".join(map(self.format, self._records)) if self._run is latest_run[0] else ""
+
+
+_PLACEHOLDER = _Placeholder()
 _WRAPPED = pytest.StashKey[bool]()
+_LOG = pytest.StashKey[str]()
 _CLOCK = "simulation_clock"
 
 
@@ -51,7 +83,7 @@ def _virtual_clock_for_anyio(request: pytest.FixtureRequest) -> Iterator[None]:
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     latest_run.clear()
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, _keeping_the_last_log(item):
         if isinstance(item, pytest.Function) and _is_simulated(item):
             _simulate(item, patch)
         elif getattr(item, "funcargs", {}).get("simulation") is _PLACEHOLDER:
@@ -66,6 +98,32 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
             ):
                 error.add_note(latest_run[0].timeline())
             raise
+
+
+@contextmanager
+def _keeping_the_last_log(item: pytest.Item) -> Iterator[None]:
+    if not hasattr(getattr(item, "obj", None), "hypothesis"):
+        yield
+        return
+    logging.root.addHandler(log := _LatestLog())
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(log)
+        if latest_run:
+            item.stash[_LOG] = log.text()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """The logs of the hundreds of examples that Hypothesis tried would bury the shrunk one."""
+    report = yield
+    if (log := item.stash.get(_LOG, None)) is not None:
+        others = [each for each in report.sections if each[0] != "Captured log call"]
+        report.sections = [*others, ("Captured log of the last example", log)] if log else others
+    return report
 
 
 def _is_simulated(item: pytest.Item) -> bool:
@@ -107,6 +165,8 @@ def _with_simulation(
     test: Callable[..., Awaitable[None]], mark: pytest.Mark
 ) -> Callable[..., Awaitable[None]]:
     parts = dict(mark.kwargs)
+    if "loop" in parts:
+        pytest.fail("The simulation mark takes no loop=. The trio or anyio mark chooses the loop.")
     allow, check = parts.pop("allow", ()), parts.pop("check", True)
 
     @functools.wraps(test)

@@ -28,7 +28,7 @@ class HostError:
     """What the host's code raised.
 
     Attributes:
-        source: `responder`, `delivery`, a reflection's name, or `action` and its name.
+        source: `responder`, `delivery`, `model`, a reflection's name, or `action` and its name.
         subject: The cursor of the reply that was delivered, or the id of the conversation.
     """
 
@@ -43,7 +43,8 @@ class Run:
     """A simulation's record, across its crashes.
 
     `delivered` is `None` without `deliver`. `settled_at` is set if the block was left normally,
-    which lets all work finish; `jobs` and `retrospections` are read at that point.
+    which lets all work finish; `jobs` and `retrospections` are read at that point. `forgotten` has
+    the keys from which `forget` has erased something.
     """
 
     settings: Settings
@@ -56,6 +57,7 @@ class Run:
     errors: list[HostError] = field(default_factory=list)
     jobs: list[Job] = field(default_factory=list)
     retrospections: str = ""
+    forgotten: set[str] = field(default_factory=set)
     moments: list[Moment] = field(default_factory=list, repr=False)
     settled_at: datetime | None = None
 

@@ -17,7 +17,9 @@ from anyio.abc import TaskGroup, TaskStatus
 from smarthole_actors.actors.deadlines import Clock
 from smarthole_actors.actors.loops import current_loop
 from smarthole_actors.actors.supervisor import open_nursery
+from smarthole_actors.conversation.schedule import Duration
 from smarthole_actors.conversation.turn import Responder
+from smarthole_actors.conversation.validation import checked_duration
 from smarthole_actors.errors import (
     InvalidInput,
     InvalidSettings,
@@ -32,9 +34,9 @@ from smarthole_actors.jobs.job import Reflection
 from smarthole_actors.jobs.retry import BACKOFF
 from smarthole_actors.journal.commit import DELIVERY
 from smarthole_actors.journal.database import Storage, open_memory_database
-from smarthole_actors.journal.retention import Retention
+from smarthole_actors.journal.retention import Erased, Eraser, Retention
 from smarthole_actors.journal.store import Store
-from smarthole_actors.journal.tables import News
+from smarthole_actors.journal.tables import News, Tables
 from smarthole_actors.llm.protocol import ModelFactory
 from smarthole_actors.records import Message
 from smarthole_actors.runtime import Blueprint, Runtime, assemble
@@ -57,12 +59,24 @@ latest_run: deque[Run] = deque(maxlen=1)
 """For the pytest plugin. Hypothesis runs a shrunk example last, so this is the one to show."""
 
 
+class _WatchedEraser(Eraser):
+    def __init__(self, tables: Tables, simulation: "Simulation") -> None:
+        super().__init__(tables)
+        self._simulation = simulation
+
+    def erase(self, key: str, user: str) -> Erased:
+        self._simulation.run.forgotten.add(key)
+        self._simulation.note(key, f"{user} is forgotten")
+        return super().erase(key, user)
+
+
 class _LastingStore(Store):
     """Notes what it accepts, and leaves its database open for the next start."""
 
     def __init__(self, database: sqlite3.Connection, simulation: "Simulation") -> None:
         super().__init__(database, Retention.of(simulation.run.settings))
         self.close = lambda: None
+        self.eraser = _WatchedEraser(self.tables, simulation)
         self._simulation = simulation
 
     def accept(self, key: str, message: Message, contents: Sequence[bytes] = ()) -> None:
@@ -103,6 +117,7 @@ class Simulation:
         self._clock = Clock(current_loop().time)
         self._clock.longest_nap = math.inf  # Only `suspend` makes it leap, and that wakes the heap.
         self._observer = Observer(self.run, self.now)
+        self._actions: set[anyio.Event] = set()
 
     def now(self) -> datetime:
         """The virtual time."""
@@ -112,24 +127,24 @@ class Simulation:
         """Add a line of your own to the timeline."""
         self._observer.note(key, text)
 
-    async def advance(self, seconds: float | timedelta = 0) -> None:
+    async def advance(self, seconds: Duration = 0) -> None:
         """Let time pass, and everything happen that is due by then."""
         await anyio.sleep(_as_timedelta(seconds).total_seconds())
         await finish_instant()
 
-    async def suspend(self, seconds: float | timedelta) -> None:
+    async def suspend(self, seconds: Duration) -> None:
         """Close the laptop: the wall clock moves on while nothing runs."""
         self.note("", "the machine sleeps")
         self._clock.leap(_as_timedelta(seconds))
         await finish_instant()
 
-    async def crash(self, *, down_for: float | timedelta = 0) -> None:
+    async def crash(self, *, down_for: Duration = 0) -> None:
         """Lose everything but the journal and the vault, and start again."""
         self.note("", "CRASH")
         self._life.cancel()
         await self._start_again(down_for)
 
-    async def restart(self, *, down_for: float | timedelta = 0) -> None:
+    async def restart(self, *, down_for: Duration = 0) -> None:
         """Leave the runtime normally, which drains it, and start again."""
         self.note("", "DEPLOY: the runtime drains")
         await self._start_again(down_for)
@@ -179,7 +194,7 @@ class Simulation:
             case steps.Cancel(key):
                 self._begin(key, "the host calls cancel", lambda: runtime.cancel(key))
             case steps.SetTimer(key, name, after, unless_message):
-                self.note(key, f"the host sets the timer {name!r} for {after:g} s")
+                self.note(key, f"the host sets the timer {name!r} for {_as_timedelta(after)}")
                 await runtime.schedule(key, name, after=after, unless_message=unless_message)
             case steps.Announce(key, text, message_id):
                 await runtime.send(key, text, message_id=message_id)
@@ -210,8 +225,13 @@ class Simulation:
 
     async def _act(self, name: str, key: str) -> None:
         act = functools.partial(self.host.actions[name], self.runtime, key)
-        with suppress(Exception):  # The observer has recorded it.
-            await self._observer.call(f"action {name}", key, None, act)
+        self._actions.add(over := anyio.Event())
+        try:
+            with suppress(Exception):  # The observer has recorded it.
+                await self._observer.call(f"action {name}", key, None, act)
+        finally:
+            self._actions.remove(over)
+            over.set()
 
     def _approval_to_decide(self, key: str) -> str | None:
         changes = [e for e in self.run.events if isinstance(e, ApprovalChanged) and e.key == key]
@@ -220,10 +240,10 @@ class Simulation:
         return next(iter(waiting or list(states)[-1:]), None)
 
     def _begin_outage(self, step: steps.DeliveryOutage | steps.ModelOutage) -> None:
-        what, until = "model", self.now() + timedelta(seconds=step.seconds)
+        what, until = "model", self.now() + _as_timedelta(step.seconds)
         if isinstance(step, steps.DeliveryOutage):
             what, self._observer.answers_get_lost = DELIVERY, step.after_sending
-        self.note("", f"OUTAGE of the {what} for {step.seconds:g} s")
+        self.note("", f"OUTAGE of the {what} for {(until - self.now()).total_seconds():g} s")
         self._observer.down_until[what] = max(until, self._observer.down_until.get(what, until))
 
     def _shuffle(self, seed: int) -> None:
@@ -240,7 +260,7 @@ class Simulation:
             ):
                 self._observer.note(event.key, event)
 
-    async def _start_again(self, down_for: float | timedelta) -> None:
+    async def _start_again(self, down_for: Duration) -> None:
         await self._stop()
         await anyio.sleep(_as_timedelta(down_for).total_seconds())
         await self._start()
@@ -280,6 +300,9 @@ class Simulation:
         self._left.set()
 
     async def _finish(self) -> None:
+        with anyio.move_on_after(self.run.settings.turn_timeout.total_seconds()):
+            for over in list(self._actions):
+                await over.wait()
         if self._observer.down_until:  # Whatever an outage has held up is due one pause after it.
             healed = max(self._observer.down_until.values()) + timedelta(seconds=BACKOFF.longest)
             await self.runtime.wait_settled()
@@ -297,8 +320,8 @@ class Simulation:
         await self._stop()
 
 
-def _as_timedelta(seconds: float | timedelta) -> timedelta:
-    return seconds if isinstance(seconds, timedelta) else timedelta(seconds=seconds)
+def _as_timedelta(duration: Duration) -> timedelta:
+    return checked_duration("A time in a simulation", duration)
 
 
 def shows_timeline(error: BaseException) -> bool:
@@ -326,6 +349,10 @@ async def open_simulation(
         raise InvalidSettings(
             "A simulation needs a virtual clock. Use the simulation fixture or pytest-trio's "
             "autojump_clock, or call it under run_in_virtual_time."
+        )
+    if not isinstance(settings, Settings | None):
+        raise InvalidSettings(
+            f"A simulation takes Settings, not {settings!r:.60}. Name the others, as in responder=."
         )
     settings = (settings or Settings()).replace(vault=None, state_dir=None, model="offline")
     same_host = Host(responder, model, tuple(reflections), deliver)

@@ -28,6 +28,9 @@ _SAME_INSTANT = 4e-7
 # A seed moves each of asyncio's timers by less than this, which reorders those of one instant.
 _NUDGE = 2e-8
 
+# Their threads are known by other means, and their futures mostly wait for the loop itself.
+_LOOP_LIBRARIES = ("asyncio.", "anyio.", "smarthole_actors.")
+
 _watched = trio.lowlevel.RunVar("watched", False)
 
 
@@ -85,6 +88,8 @@ class VirtualTimeLoop(asyncio.SelectorEventLoop):
         self.dice: random.Random | None = None
         self._older_threads = set(threading.enumerate())
         self._in_threads: set[asyncio.Future[Any]] = set()
+        self._children: list[asyncio.SubprocessTransport] = []
+        self._made_by: dict[asyncio.Future[Any], str] = {}
         super().__init__(self.jumper)
         self._clock_resolution = _SAME_INSTANT
 
@@ -104,18 +109,40 @@ class VirtualTimeLoop(asyncio.SelectorEventLoop):
         return super().call_at(when + nudge, callback, *args, context=context)
 
     def create_future(self) -> asyncio.Future[Any]:
-        """Every executor's work comes back through `wrap_future`, which has no hook but this."""
+        """A thread's work comes back through a future, and there is no hook for that but this."""
         future, frame = super().create_future(), inspect.currentframe()
-        if frame and frame.f_back and frame.f_back.f_code is asyncio.wrap_future.__code__:
+        if frame is None or (maker := frame.f_back) is None:
+            return future
+        module = maker.f_globals.get("__name__", "")
+        if not module.startswith(_LOOP_LIBRARIES):
+            self._made_by[future] = module
+            future.add_done_callback(self._made_by.pop)
+        elif maker.f_code is asyncio.wrap_future.__code__:
             self._in_threads.add(future)
             future.add_done_callback(self._in_threads.discard)
         return future
 
+    async def subprocess_exec(self, *args: Any, **options: Any) -> Any:
+        return self._note_child(*await super().subprocess_exec(*args, **options))
+
+    async def subprocess_shell(self, *args: Any, **options: Any) -> Any:
+        return self._note_child(*await super().subprocess_shell(*args, **options))
+
+    def _note_child(self, child: asyncio.SubprocessTransport, protocol: object) -> object:
+        if outside.on_socket.get() is not None:
+            self._children.append(child)
+        return child, protocol
+
     def awaits_a_thread(self) -> bool:
-        return bool(self._in_threads) or (
-            not self._older_threads.issuperset(threading.enumerate())
-            and any(map(outside.awaits_anyio_thread, asyncio.all_tasks(self)))
-        )
+        """A child process of the host's code counts as one."""
+        if self._in_threads or any(child.get_returncode() is None for child in self._children):
+            return True
+        if self._older_threads.issuperset(threading.enumerate()):
+            return False
+        # A module such as aiosqlite hands its futures to a thread that runs its own code.
+        if self._made_by and not outside.modules_in_threads().isdisjoint(self._made_by.values()):
+            return True
+        return any(map(outside.awaits_anyio_thread, asyncio.all_tasks(self)))
 
 
 def new_trio_clock() -> trio.testing.MockClock:

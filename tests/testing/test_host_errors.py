@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,8 @@ import httpx
 import pytest
 import trio
 
-from smarthole_actors import InvalidInput, InvalidSettings, Settings, Undeliverable
+from smarthole_actors import Agent, InvalidInput, InvalidSettings, Settings, Undeliverable
+from smarthole_actors.llm import Completion, OpenAIModel, ToolRequest
 from smarthole_actors.testing import (
     Act,
     Cancel,
@@ -88,6 +90,11 @@ async def explodes(*_):
     raise KeyError("mine")
 
 
+async def explodes_later(*_):
+    await anyio.sleep(5)
+    raise KeyError("the process died")
+
+
 @pytest.mark.parametrize(
     ("host", "complaint"),
     [
@@ -98,6 +105,9 @@ async def explodes(*_):
         (Host(obey, deliver=explodes), "the delivery failed"),
         (Host(obey, reflections=[explodes]), "the explodes failed"),
         (Host(obey, actions={"x": explodes}), "the action x failed"),
+        (Host(explodes_later), "the responder failed"),
+        (Host(obey, actions={"x": explodes_later}), "the action x failed"),
+        (Host(), "A simulation ignores settings.model"),
     ],
 )
 def test_every_way_for_a_host_to_fail_counts(loop, host, complaint):
@@ -128,6 +138,28 @@ def test_the_wrong_loop_is_named_and_cannot_be_allowed(sleep, ran_on, meant):
         check_promises(run, allow=Exception)
 
 
+def test_a_tool_on_the_wrong_loop_is_named():
+    async def look_up() -> str:
+        """Look it up."""
+        await asyncio.sleep(1)
+        return "found"
+
+    model = ScriptedModel(Completion(tool_requests=(ToolRequest("1", "look_up", {}),)), "Sorry.")
+    run = simulate(HELLO, responder=Agent(tools=[look_up]), model=model)
+    with pytest.raises(AssertionError, match=r'the tool look_up failed.*pass loop="asyncio"'):
+        check_promises(run)
+
+
+def test_forget_breaks_no_promise(loop):
+    host = Host(obey, deliver=id, actions={"forget": lambda runtime, key: runtime.forget(key)})
+    hello = Send("a", "sleep:5", "m1")
+    schedule = [hello, End("a"), hello, *HELLO * 2, Act("forget", "a"), Wait(9), hello, Wait("2m")]
+    settings = SETTINGS.replace(enable_conversation_retrospection=True)
+    run = simulate(schedule, settings, host=lambda: host, loop=loop)
+    check_promises(run)
+    assert run.forgotten == {"a"}
+
+
 def nap():
     time.sleep(0.02)
     return "rested"
@@ -147,11 +179,20 @@ async def in_an_own_pool():
     return await asyncio.wrap_future(done)
 
 
+async def in_an_own_thread():
+    """As aiosqlite does it."""
+    loop = asyncio.get_running_loop()
+    done = loop.create_future()
+    threading.Thread(target=lambda: loop.call_soon_threadsafe(done.set_result, nap())).start()
+    return await done
+
+
 @pytest.mark.parametrize(
     ("on", "work"),
     [
         ("asyncio", lambda: asyncio.to_thread(nap)),
         ("asyncio", in_an_own_pool),
+        ("asyncio", in_an_own_thread),
         ("asyncio", in_a_generator),
         ("trio", in_a_generator),
         ("trio", lambda: trio.to_thread.run_sync(nap)),
@@ -204,6 +245,26 @@ def test_a_socket_is_reported_as_a_socket(loop):
     assert "turn_timeout" not in str(failure.value)
 
 
+def test_a_child_process_is_no_turn_timeout(loop):
+    async def respond(turn):
+        await anyio.run_process([sys.executable, "-S", "-c", "import time; time.sleep(0.1)"])
+
+    run = simulate(HELLO, SETTINGS, responder=respond, loop=loop)
+    assert "a socket or a pipe" in run.conversations[0].messages[0].error
+
+
+def test_a_model_that_reviews_over_a_socket_is_reported(loop):
+    def model(client):
+        return OpenAIModel(client, "any", base_url=f"http://127.0.0.1:{port}/v1")
+
+    settings = SETTINGS.replace(enable_conversation_retrospection=True)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        port = silent.getsockname()[1]
+        run = simulate([*HELLO, End("a")], settings, responder=obey, model=model, loop=loop)
+    with pytest.raises(AssertionError, match="The model waited for a socket"):
+        check_promises(run)
+
+
 @pytest.mark.parametrize("stop", [Crash(), Deploy()])
 def test_a_factory_loses_what_was_only_in_memory(loop, stop):
     def start():
@@ -251,6 +312,8 @@ def test_outages_are_over_and_made_up_for_by_the_end(loop):
         (lambda: simulate([], host=lambda: obey), "must return a Host"),
         (lambda: simulate([], loop="uvloop"), "'trio' or 'asyncio'"),
         (lambda: simulate([Act("refund", "a")]), "no action 'refund'"),
+        (lambda: simulate([], obey), "takes Settings"),
+        (lambda: simulate([Wait(-1)]), "cannot be -1"),
         (lambda: simulate(["hello"]), "not a step"),
         (lambda: schedules(SETTINGS, users="ann"), "takes a list"),
         (lambda: schedules(SETTINGS, also=[Act]), "their own arguments"),

@@ -58,6 +58,14 @@ async def test_checked_at_the_end(simulation, schedule):
 def test_own_assertion():
     assert not simulate([Send("cho", "hello")], responder=respond).events
 
+@pytest.fixture
+def too_early(simulation):
+    return simulation.runtime
+
+@pytest.mark.trio
+async def test_in_a_fixture(too_early):
+    pass
+
 def test_not_async(simulation):
     pass
 """
@@ -72,7 +80,9 @@ def test_the_simulation_fixture(tmp_path):
     assert sorted(failed) == ["test_checked_at_the_end", "test_not_async", "test_own_assertion"], (
         out
     )
-    assert "3 failed, 7 passed" in out
+    assert "3 failed, 7 passed, 1 error" in out
+    assert "simulation.runtime cannot be used in a fixture" in out
+    assert out.count("The turn on 'ann' failed") == 1
     shrunk = out[out.index("No errors: the responder failed") : out.index("test_own_assertion")]
     assert len(set(re.findall(r"\S+  ann  ann writes .*", shrunk))) == 1
     assert re.search(r"0:08:20.000  cho  reply: 'hi'", out)
