@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from smarthole_actors.actors.deadlines import as_wait
 from smarthole_actors.backoff import Backoff
 from smarthole_actors.errors import InvalidInput, InvalidSettings
 
@@ -19,7 +20,8 @@ R = TypeVar("R")
 class Actor(ABC, Generic[M, R]):
     """Handles messages of type `M` one at a time, each in a new task, and answers with `R`.
 
-    The methods below work once the factory has returned, so not yet in `__init__`.
+    The methods below work once the factory has returned, so not yet in `__init__`. An actor that
+    has stopped sets no deadline or timer, since that would bring a new one to life.
     """
 
     __slots__ = ("_mailbox",)
@@ -44,11 +46,12 @@ class Actor(ABC, Generic[M, R]):
 
     def set_deadline(self, when: datetime | timedelta | float) -> None:
         """Set this actor's one deadline: an aware time, or a wait from now in seconds."""
-        self._mailbox.set_deadline(self._mailbox.time_of(when))
+        if (mailbox := self._own_mailbox()).actor is self:
+            mailbox.set_deadline(mailbox.time_of(when))
 
     def clear_deadline(self) -> None:
         """Drop the deadline, if one is set."""
-        self._mailbox.clear_deadline()
+        self._own_mailbox().clear_deadline()
 
     def set_timer(
         self,
@@ -61,19 +64,20 @@ class Actor(ABC, Generic[M, R]):
 
         It replaces the timer that had this name, even if that one was already due.
         """
-        period = every if every is None or isinstance(every, timedelta) else timedelta(0, every)
+        period = None if every is None else as_wait(every)
         if period is not None and period <= timedelta(0):
             raise InvalidInput(f"The timer {name!r} needs every= above zero, not {every}.")
-        self._mailbox.own_hooks().set_timer(name, self._mailbox.time_of(when), period)
+        if (mailbox := self._own_mailbox()).actor is self:
+            mailbox.own_hooks().set_timer(name, mailbox.time_of(when), period)
 
     def clear_timer(self, name: str) -> None:
         """Drop this timer, if it is set. It does not fire, even if it was already due."""
-        if self._mailbox.hooks is not None:
-            self._mailbox.hooks.clear_timer(name)
+        if (hooks := self._own_mailbox().hooks) is not None:
+            hooks.clear_timer(name)
 
     def has_timer(self, name: str) -> bool:
         """Whether this timer is set, or its `on_timer` is running."""
-        return self._mailbox.hooks is not None and name in self._mailbox.hooks.timers
+        return (hooks := self._own_mailbox().hooks) is not None and name in hooks.timers
 
     def take_mail(
         self, wanted: Callable[[M], bool] = lambda _: True, *, limit: int | None = None
@@ -82,11 +86,20 @@ class Actor(ABC, Generic[M, R]):
 
         It takes at most `limit`. Their askers get the outcome of the running `receive`.
         """
-        return self._mailbox.take_mail(wanted, limit)
+        return self._own_mailbox().take_mail(wanted, limit)
 
     def stop(self) -> None:
         """Let this actor go when the running handler returns. Further mail gets a new one."""
-        self._mailbox.retire()
+        self._own_mailbox().retire()
+
+    def _own_mailbox(self) -> "Mailbox[M, R]":
+        try:
+            return self._mailbox
+        except AttributeError:
+            raise InvalidInput(
+                f"This {type(self).__name__} is not in a group yet. Make the call in on_start, "
+                "not in __init__."
+            ) from None
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,6 +14,8 @@ from typing import Final, TypeAlias
 
 import anyio
 
+from smarthole_actors.errors import InvalidInput
+
 # Smaller differences are the ordinary drift and jitter between the two system clocks.
 _DRIFT_SECONDS = 1.0
 # A wall clock that was set is believed once it has stayed so for this long.
@@ -29,6 +31,15 @@ _LONGEST_NAP_SECONDS = 30.0
 _Entry: TypeAlias = tuple[datetime, int, "Timer"]
 _WHEN: Final = 0
 _TIMER: Final = 2
+
+
+def as_wait(wait: timedelta | float) -> timedelta:
+    try:
+        return wait if isinstance(wait, timedelta) else timedelta(0, wait)
+    except (TypeError, ValueError, OverflowError):
+        raise InvalidInput(
+            f"A wait is a timedelta or a finite number of seconds, not {wait!r:.40}."
+        ) from None
 
 
 def time_asleep() -> float:

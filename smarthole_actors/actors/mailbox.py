@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import anyio
 
 from smarthole_actors.actors.actor import Actor
-from smarthole_actors.actors.deadlines import Timer
+from smarthole_actors.actors.deadlines import Timer, as_wait
 from smarthole_actors.actors.envelope import Envelope, Sender, handled
 from smarthole_actors.actors.hooks import Hooks, Signal
 from smarthole_actors.actors.loops import Promise
@@ -107,8 +107,7 @@ class Mailbox(Timer, Generic[M, R]):
 
     def time_of(self, when: datetime | timedelta | float) -> datetime:
         if not isinstance(when, datetime):
-            wait = when if isinstance(when, timedelta) else timedelta(seconds=when)
-            return self.group.supervisor.now() + wait
+            return self.group.supervisor.now() + as_wait(when)
         if when.tzinfo is None:
             raise InvalidInput("A deadline needs a time zone: use supervisor.now() to build one.")
         return when

@@ -215,3 +215,30 @@ async def test_an_expected_error_is_an_answer(caplog):
         assert (anyio.current_time(), len(caplog.records)) == (began, 1)
         with pytest.raises(InvalidSettings, match="exception classes"):
             supervisor.group(Runner, expected_errors=ValueError())
+
+
+@pytest.mark.parametrize(
+    "rearm", [lambda actor: actor.set_timer("flush", 1), lambda actor: actor.set_deadline(1)]
+)
+@virtual_time
+async def test_an_actor_that_rearms_itself_as_it_stops_stays_gone(rearm):
+    async def on_stop(actor):
+        rearm(actor)
+
+    async with open_supervisor() as supervisor:
+        group = supervisor.group(actors_with(on_stop=on_stop))
+        await group.ask("a", do(lambda actor: (actor.stop(), rearm(actor))))
+        await supervisor.wait_settled()
+        assert len(group) == 0
+
+
+@virtual_time
+async def test_a_wrong_wait_and_a_call_from_init_are_named():
+    async with open_supervisor() as supervisor:
+        group = supervisor.group(Runner, restart=None)
+        for when, every in (("5s", None), (float("inf"), None), (1, float("nan"))):
+            with pytest.raises(InvalidInput, match="finite number of seconds"):
+                await group.ask("a", do(lambda it, w=when, e=every: it.set_timer("t", w, every=e)))
+        early = actors_with(__init__=lambda actor, _: actor.set_timer("t", 1))
+        with pytest.raises(InvalidInput, match="in on_start, not in __init__"):
+            await supervisor.group(early).tell("a", note(1))
