@@ -11,7 +11,12 @@ import webencodings
 SHORTEST_INDEXED = 3
 """The search index holds each run of this many characters."""
 
-_IGNORED = regex.compile(r"[\u0300-\u036f\u0591-\u05bd\u05c1\u05c2\u064b-\u0652\u0640\p{DI}]+")
+# Accents, the marks that Hebrew and Arabic may leave out, Arabic's filler, and what is invisible.
+_IGNORED = regex.compile(
+    r"(?V1)[\u0300-\u036f[\p{Mn}&&[\u0590-\u06ff]]\u0640\p{Default_Ignorable_Code_Point}]+"
+)
+# Unicode does not take these apart into a letter and its accent.
+_PLAIN_LETTERS = str.maketrans("\u0131łøđħ\u2019", "ilodh'")
 _KEEP_INVALID = "smarthole_actors.keep_invalid"
 _MARK_INVALID = "smarthole_actors.mark_invalid"
 _LINE = re.compile(r"(?!\Z)[^\r\n]*(?:\r\n?|\n)?")
@@ -106,9 +111,9 @@ class _Folding(dict[int, str]):
     """What each character is searched as, worked out when it is first seen."""
 
     def __missing__(self, code: int) -> str:
-        plain = unicodedata.normalize("NFKD", chr(code)).casefold().replace("\u0131", "i")
+        plain = unicodedata.normalize("NFKD", chr(code)).casefold()
         plain = _IGNORED.sub("", unicodedata.normalize("NFKD", plain))
-        plain = unicodedata.normalize("NFC", plain).replace("\u2019", "'")
+        plain = unicodedata.normalize("NFC", plain).translate(_PLAIN_LETTERS)
         # One Chinese character or emoji is a word, so it is made long enough for the index.
         folded = "".join(each * SHORTEST_INDEXED if each >= "\u2000" else each for each in plain)
         if code < 0x20000:
