@@ -27,11 +27,12 @@ from smarthole_actors.conversation.schedule import check_room, fired
 from smarthole_actors.conversation.turn import Turn, TurnInput, failed, load_attachment, run_turn
 from smarthole_actors.conversation.validation import not_pending_error
 from smarthole_actors.errors import InvalidInput, StorageError
+from smarthole_actors.events import Reply
 from smarthole_actors.journal.codec import load_time
 from smarthole_actors.journal.commit import Commit, Open
 from smarthole_actors.journal.journal import Call, Journal
 from smarthole_actors.journal.retention import Erased
-from smarthole_actors.journal.store import MessageRef, Store
+from smarthole_actors.journal.store import MessageRef, Store, sent_id
 from smarthole_actors.records import Message
 
 if TYPE_CHECKING:
@@ -180,12 +181,19 @@ class ConversationActor(Actor[Command, Any]):
             result = failed(turn, first.cause) if first.cause else await run_turn(turn, first)
         finally:
             del shared.running[self._key]
+        if result.sent:
+            result.sent = tuple([each for each in result.sent if not await self._is_sent(each)])
         if result.timers:
             try:
                 check_room(await self._retrying(shared.journal.timer_names), result.timers)
             except InvalidInput as refusal:
                 return failed(turn, refusal)
         return result
+
+    async def _is_sent(self, reply: Reply) -> bool:
+        """A `send` from outside may have used its id while the turn ran."""
+        outcome, id_ = self._shared.journal.outcome, sent_id(reply.message_id)
+        return await self._retrying(lambda key: outcome((key, id_), reply.at)) is not None
 
     async def _begin(self, batch: list[Mail]) -> Turn | None:
         """The run is marked before the responder can crash the process.
