@@ -14,7 +14,7 @@ from smarthole_actors.cluster.driver import Alarm, Driver, SentId
 from smarthole_actors.cluster.durable import ANSWER_KEPT, MARGIN, call, moment, virtual_object
 from smarthole_actors.cluster.environment import WorkerEnvironment
 from smarthole_actors.cluster.ledger import HEAD, Ledger, sent_name
-from smarthole_actors.cluster.turn import ClusterTurn
+from smarthole_actors.cluster.turn import ClusterTurn, let_through
 from smarthole_actors.cluster.wire import (
     CHAT,
     Cancelled,
@@ -25,7 +25,6 @@ from smarthole_actors.cluster.wire import (
     Letter,
     MessageId,
     Nothing,
-    Person,
     Reading,
     Settled,
     Stored,
@@ -37,7 +36,7 @@ from smarthole_actors.cluster.wire import (
 from smarthole_actors.conversation.lifecycle import decision, pending_approval
 from smarthole_actors.conversation.validation import not_pending_error, random_id
 from smarthole_actors.events import Reply
-from smarthole_actors.journal.codec import load_event, load_message
+from smarthole_actors.journal.codec import dump_event, load_event, load_message
 from smarthole_actors.records import Message
 
 
@@ -60,8 +59,10 @@ class Chat:
         for private in (self.settle, self.delay, self.run_errand, self.release_id, self.erase):
             chat.handler(ingress_private=True)(private)
         chat.handler(ingress_private=True)(errands.release_errand)
-        for shared in (self.read, self.state, self.timers, self.sent, self.cancel, errands.errand):
+        for shared in (self.read, self.state, self.timers, self.sent, self.cancel):
             chat.handler(kind="shared")(shared)
+        for shared_function in (errands.errand, let_through):
+            chat.handler(kind="shared")(shared_function)
         return chat
 
     # What may run a turn
@@ -71,8 +72,13 @@ class Chat:
         if message.user is None:
             raise restate.TerminalError("This message has no user. Send it with connect().", 400)
         ledger, driver, is_first_run = await self._open(ctx)
+        message = _dated(message, driver.now)
+        if await driver.is_withdrawn(letter.key, message):
+            await driver.keep()
+            about = (letter.key, "", driver.now, message.user or letter.key, (message.id,))
+            return Stored(position=0, body=dump_event(Reply(*about, "", (), "cancelled")))
         turn = ClusterTurn(self._environment, ctx, ledger, driver)
-        return await turn.answer(letter.key, _dated(message, driver.now), is_first_run=is_first_run)
+        return await turn.answer(letter.key, message, is_first_run=is_first_run)
 
     async def decide(self, ctx: restate.ObjectContext, verdict: Verdict) -> Done:
         ledger, driver, is_first_run = await self._open(ctx)
@@ -81,6 +87,7 @@ class Chat:
             await driver.keep()
             return Done(refusal=str(not_pending_error(made.id)))
         message = decision(pending, made.approved, made.reason, min(verdict.at, driver.now))
+        message = replace(message, traceparent=verdict.traceparent)
         turn = ClusterTurn(self._environment, ctx, ledger, driver)
         return Done(stored=await turn.answer(ledger.head.key, message, is_first_run=is_first_run))
 
@@ -98,7 +105,9 @@ class Chat:
     async def record(self, ctx: restate.ObjectContext, letter: Letter) -> Nothing:
         message = _message_in(letter, ctx.key())
         _, driver, _ = await self._open(ctx)
-        driver.record(letter.key, _dated(message, driver.now))
+        message = _dated(message, driver.now)
+        if not await driver.is_withdrawn(letter.key, message):
+            driver.record(letter.key, message)
         await driver.keep()
         return Nothing()
 
@@ -112,9 +121,9 @@ class Chat:
         ledger, driver, _ = await self._open(ctx)
         await errands.run_once(ctx, ledger, driver, ticket)
 
-    async def erase(self, ctx: restate.ObjectContext, person: Person) -> forget.ErasedKey:
+    async def erase(self, ctx: restate.ObjectContext, wanted: forget.Erasing) -> forget.ErasedKey:
         ledger, driver, _ = await self._open(ctx)
-        erased = await forget.erase(ledger, driver, person.user)
+        erased = await forget.erase(ctx, ledger, driver, wanted)
         if ledger.head.key:  # Or else the user's name would be stored as that of a key.
             await driver.keep()
         return erased
@@ -178,7 +187,11 @@ class Chat:
         while True:
             excerpt = await call(ctx, Target(CHAT, ctx.key(), "read"), since, Excerpt)
             for event in [stored.event() for stored in excerpt.events]:
-                if isinstance(event, Reply) and event.message_id == running.message_id:
+                if (
+                    event.type == "reply"
+                    and not event.proactive
+                    and event.message_id == running.message_id
+                ):
                     return Cancelled(stopped=event.status == "cancelled")
             if not excerpt.more:
                 return Cancelled(stopped=False)

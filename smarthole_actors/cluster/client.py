@@ -1,11 +1,11 @@
 """`connect`: a runtime's calls, answered by whichever worker Restate chooses."""
 
 import json
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
-from typing import Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 from pydantic import BaseModel
 
@@ -74,6 +74,7 @@ from smarthole_actors.records import (
     Role,
     Timer,
 )
+from smarthole_actors.telemetry import traceparent
 from smarthole_actors.views.view import View
 
 M = TypeVar("M", bound=BaseModel)
@@ -84,8 +85,8 @@ _FIRST_CONTACT_SECONDS, _FIRST_ANSWER_SECONDS = 3.0, 15.0
 current_turn: ContextVar[Turn | None] = ContextVar("current_turn", default=None)
 """Set on a worker, whose responder may call the cluster itself."""
 
-before_waiting: ContextVar[Callable[[], None]] = ContextVar("before_waiting", default=lambda: None)
-"""Set on a worker, where a suspect must not keep its place while it waits for other work."""
+current_job: ContextVar[str | None] = ContextVar("current_job", default=None)
+"""Likewise, the kind of the reflection or delivery."""
 
 
 class Cluster:
@@ -114,7 +115,7 @@ class Cluster:
         if _own_turn(key):
             raise WouldDeadlock(f"The turn on {key!r} asked its own key. Use tell.")
         with _naming(id_), _failing_if_stopped():
-            return _reply_in(await self._wait_for(_chat(key, "turn"), letter, Stored, id_))
+            return _reply_in(await self._queue(_chat(key, "turn"), letter, Stored, id_))
 
     async def tell(
         self,
@@ -141,7 +142,7 @@ class Cluster:
         if _own_turn(key):
             raise WouldDeadlock(f"The turn on {key!r} would wait for itself. Use send.")
         letter = Letter(key=key, message=dump_message(message))
-        await self._wait_for(_chat(key, "record"), letter, Nothing)
+        await self._queue(_chat(key, "record"), letter, Nothing)
 
     async def send(
         self, key: str, text: str = "", *, message_id: str | None = None, data: Json = None
@@ -165,9 +166,9 @@ class Cluster:
         target, made = _chat(key, "decide"), checked_decision(approval_id, approve, reason)
         if _own_turn(key):
             raise WouldDeadlock(f"The turn on {key!r} would wait for itself. Decide after it.")
-        verdict = Verdict(decision=made, at=datetime.now(UTC))
+        verdict = Verdict(decision=made, at=datetime.now(UTC), traceparent=traceparent())
         with _failing_if_stopped():
-            done = await self._wait_for(target, verdict, Done, decision_id(approval_id))
+            done = await self._queue(target, verdict, Done, decision_id(approval_id))
         if done.stored is None:
             raise InvalidInput(done.refusal)
         return _reply_in(done.stored)
@@ -228,10 +229,17 @@ class Cluster:
 
     async def forget(self, user: str) -> Forgotten:
         """Remove a user's turns, jobs and memories, behind the mail that their keys have."""
-        person, turn = Person(user=checked_name("user", user)), current_turn.get()
-        if turn is not None and not turn.is_over and user in (turn.user, turn.key):
-            raise WouldDeadlock(f"The turn on {turn.key!r} would wait for itself. Forget after it.")
-        return (await self._wait_for(Target(WORKERS, "", "forget"), person, Farewell)).forgotten
+        key = None if (turn := current_turn.get()) is None or turn.is_over else turn.key
+        person = Person(
+            user=checked_name("user", user),
+            at=datetime.now(UTC),
+            from_turn_on=key,
+            from_job=current_job.get(),
+        )
+        farewell = await self._wait_for(Target(WORKERS, "", "forget"), person, Farewell)
+        if farewell.forgotten is None:
+            raise WouldDeadlock(f"The turn on {key!r} would wait for itself. Forget after it.")
+        return farewell.forgotten
 
     async def conversations(self, **_: object) -> NoReturn:
         """Refused with `InvalidInput`, since Restate has no index across keys."""
@@ -248,7 +256,7 @@ class Cluster:
             turn.end_conversation(title=title)
             return
         request = EndRequest(requested_at=datetime.now(UTC), title=title)
-        await self._wait_for(target, request, Nothing)
+        await self._queue(target, request, Nothing)
 
     async def cancel(self, key: str) -> bool:
         """Stop the turn that has begun on this key, and wait. Returns whether one was stopped."""
@@ -260,18 +268,39 @@ class Cluster:
         checked_name("key", key)
         return await reading.ClusterReader(self._ingress).conversations(key, checked_limit(limit))
 
+    async def conversation(self, key: str, conversation_id: str) -> Conversation | None:
+        """One of the key's conversations, without `idle_at`. `None` if it has none with that id."""
+        checked_name("key", key)
+        checked_name("conversation_id", conversation_id)
+        return await reading.ClusterReader(self._ingress).conversation(key, conversation_id)
+
     def view(self, key: str, *, after: str | None = None) -> View:
         """The key's events, but for `delta` and `tool`, from now on or from behind `after`."""
         return ClusterView(self._ingress, checked_name("key", key), after)
+
+    if not TYPE_CHECKING:  # A type checker should go on reporting these calls.
+
+        def __getattr__(self, name: str) -> NoReturn:
+            raise AttributeError(
+                f"A Cluster has no {name!r}. If a Runtime has it, it needs one process: "
+                "docs/scaling.md lists what a cluster lacks."
+            )
 
     async def _standing(self, key: str) -> Excerpt:
         """For the commands."""
         return await reading.read(self._ingress, key, Reading())
 
+    async def _queue(
+        self, target: Target, argument: BaseModel, answer: type[M], once: str | None = None
+    ) -> M:
+        """Wait behind the key's turns."""
+        if current_turn.get() or current_job.get():
+            await self._ingress.send(target._replace(handler="let_through"), Nothing())
+        return await self._wait_for(target, argument, answer, once)
+
     async def _wait_for(
         self, target: Target, argument: BaseModel, answer: type[M], once: str | None = None
     ) -> M:
-        before_waiting.get()()
         return await self._ingress.call(target, argument, answer, once=once or random_id())
 
     async def _errand(self, key: str, task: Say | SetTimer | Rate) -> Done:

@@ -103,6 +103,15 @@ class Driver:
         deadline = head.deadline or self.now  # Format 1 kept none during a turn.
         return Open(head.conversation_id, deadline, head.details, head.running is not None)
 
+    async def is_withdrawn(self, key: str, message: Message) -> bool:
+        """Whether its user was forgotten while it waited, on a key that `forget` did not know."""
+        head, user = self._head, message.user or key
+        if user == key or user in head.speakers or address_of(user) in head.indexed:
+            return False
+        arrival = index.Arrival(key=key, at=message.at)
+        answer = await call(self._ctx, index.of_user(user, "admit"), arrival, index.Admission)
+        return not answer.admitted
+
     def begin(self, key: str, message: Message, running: Running) -> None:
         self._apply(self._lifecycle.begin(key, self.state, [message]))
         self._head.running = running
@@ -140,7 +149,8 @@ class Driver:
         if first is None or first.due > alarm.due:
             return None
         (timer,) = await self._ledger.timers([first])
-        message, following = fired(timer, self.now, alarm.due)
+        # A conversation that a late timer opens must not be over from the start.
+        message, following = fired(timer, self.now, alarm.due if self.state else self.now)
         self._set_timers({timer.name: following})
         return message
 

@@ -46,7 +46,7 @@ class ClusterReader:
 
     async def conversation(self, key: str, conversation_id: str) -> Conversation | None:
         found = await self.conversations(key, None)
-        return next((each for each in found if each.id == conversation_id), None)
+        return next((replace(it, idle_at=None) for it in found if it.id == conversation_id), None)
 
     async def attachment(self, key: str, attachment_id: str) -> bytes | None:
         """A cluster takes no attachments."""

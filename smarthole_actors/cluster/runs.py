@@ -19,8 +19,9 @@ import restate
 from pydantic import BaseModel
 from restate.exceptions import RetryableError
 
+from smarthole_actors import telemetry
 from smarthole_actors.actors.loops import Loop
-from smarthole_actors.cluster.client import before_waiting
+from smarthole_actors.cluster.client import current_job
 from smarthole_actors.cluster.durable import check_size, step
 from smarthole_actors.conversation.limits import MAX_CRASHES, SuspectGate
 from smarthole_actors.errors import RuntimeClosed, describe
@@ -31,7 +32,7 @@ from smarthole_actors.text import shorten
 logger = logging.getLogger("smarthole_actors.reflection")
 
 Work: TypeAlias = Callable[["Run"], Awaitable[str]]
-Meanwhile: TypeAlias = Callable[[restate.RestateDurableFuture[Any]], Awaitable[None]]
+Meanwhile: TypeAlias = Callable[["Run", restate.RestateDurableFuture[Any]], Awaitable[None]]
 
 # By the number of crashes so far: how many suspects may run at once on a worker. Work that was cut
 # off once is nearly always innocent, and waits for nobody. Beyond the last, it is guilty.
@@ -80,14 +81,14 @@ class Runner:
         meanwhile: Meanwhile | None = None,
     ) -> str:
         """The work's result. `claimed_by` is for a first claim that an earlier step has kept."""
-        run = Run(self, work, claimed_by)
+        run = Run(self, ctx.request().id, work, claimed_by)
         self._runs.add(run)
         self._idle.clear()
         try:
             while True:
                 pending = step(ctx, name, _Entry, run.next_entry)
                 if meanwhile is not None:
-                    await meanwhile(pending)
+                    await meanwhile(run, pending)
                 if (entry := await pending).kind == "result":
                     return entry.body
                 run.hear_kept(entry)
@@ -116,9 +117,10 @@ class Run:
         attempt: 1, or more if earlier runs were cut off.
     """
 
-    def __init__(self, runner: Runner, work: Work, claimed_by: str | None) -> None:
+    def __init__(self, runner: Runner, invocation: str, work: Work, claimed_by: str | None) -> None:
         self.attempt = int(claimed_by is not None)
         self._runner = runner
+        self._invocation = invocation
         self._work = work
         self._has_claim = claimed_by == "this run"
         self._crashes = int(claimed_by == "an earlier run")
@@ -128,6 +130,7 @@ class Run:
         self._entries: asyncio.Queue[tuple[_Entry, asyncio.Event] | None] = asyncio.Queue()
         self._kept = asyncio.Event()
         self._excuse = ""
+        self._awaited = ExitStack()
 
     @property
     def is_guilty(self) -> bool:
@@ -146,6 +149,8 @@ class Run:
         self, kind: str, attempts: Attempts, job: Callable[[], Awaitable[str | None]]
     ) -> str:
         """A `Tried`, as JSON."""
+        current_job.set(kind)
+        telemetry.sdk.look()  # This worker may never have run a turn.
         try:
             if self.is_guilty:
                 raise crash_error(kind)
@@ -174,7 +179,9 @@ class Run:
         return _Entry(kind="alive")
 
     def hear_kept(self, entry: _Entry) -> None:
-        self.attempt += entry.kind == "claim"
+        if entry.kind == "claim":
+            self.attempt += 1
+            self._awaited.close()  # That was for this claim's run. A later one must be found out.
         if self._excuse:
             raise RetryableError(self._excuse)
         if self._task is not None:
@@ -184,7 +191,12 @@ class Run:
         else:
             self._crashes += (entry.kind == "claim") - (entry.kind == "excused")
 
+    def let_through(self) -> None:
+        """Other work waits for this, and may itself hold the place among the suspects."""
+        self._awaited.enter_context(self._runner.suspects.letting_through(self._invocation))
+
     def stop(self) -> None:
+        self._awaited.close()
         if self._task is not None:
             self._task.cancel()
 
@@ -194,9 +206,8 @@ class Run:
             raise RuntimeClosed("The worker is stopping.")
         with ExitStack() as held:
             if not self.is_guilty and (company := _COMPANY[self._crashes]):
-                await suspects.wait_for_place(company)
+                await suspects.wait_for_place(company, self._invocation)
                 held.enter_context(suspects.placed(company))
-                before_waiting.set(suspects.give_up_place)
             if not self._has_claim:
                 self._has_claim = True
                 await self._keep(_Entry(kind="claim"))

@@ -24,6 +24,8 @@ from smarthole_actors.journal.codec import dump_event, load_event
 from smarthole_actors.journal.transcript import conversation_of
 from smarthole_actors.records import Message, Timer
 
+_AWAITED = "awaited"
+
 
 class StoredResult(BaseModel):
     """A `TurnResult` as Restate keeps it."""
@@ -50,6 +52,12 @@ class StoredResult(BaseModel):
         return TurnResult(outcome, **rest)
 
 
+async def let_through(ctx: restate.ObjectSharedContext, _: Nothing) -> None:
+    """Work on some worker is about to wait for this key, whose turn may be among the suspects."""
+    if (running := (await Ledger.open(ctx)).head.running) is not None:
+        ctx.resolve_signal(running.invocation, _AWAITED, Nothing())
+
+
 class ClusterTurn:
     """One message's turn, in one run of the handler that has its key."""
 
@@ -67,6 +75,7 @@ class ClusterTurn:
         self._signal = StopSignal(environment.supervisor.loop)
         self._stop_id, self._stop = ctx.awakeable(type_hint=Nothing)
         self._errand = ctx.signal(errands.SIGNAL, type_hint=errands.Ticket)
+        self._awaited = ctx.signal(_AWAITED, type_hint=Nothing)
 
     async def answer(self, key: str, message: Message, *, is_first_run: bool) -> Stored:
         ctx, ledger, driver = self._ctx, self._ledger, self._driver
@@ -96,21 +105,31 @@ class ClusterTurn:
             claimed_by="this run" if is_first_run else "an earlier run",
             meanwhile=self._listen,
         )
-        stored = driver.finish(StoredResult.load(recorded))
+        result = StoredResult.load(recorded)
+        # A `send` from outside may have used one of its ids while the turn ran.
+        result.sent = tuple(
+            [each for each in result.sent if not (await ledger.already_sent(each.message_id)).known]
+        )
+        stored = driver.finish(result)
         await driver.keep()
         return stored
 
-    async def _listen(self, pending: restate.RestateDurableFuture[Any]) -> None:
-        """Until the step is over, take errands, and stop the turn if it is cancelled."""
+    async def _listen(self, run: Run, pending: restate.RestateDurableFuture[Any]) -> None:
+        """Until the step is over, hear of errands, of work that waits, and of `cancel`."""
         ctx = self._ctx
         while True:
             stop = [] if self._signal.reason else [self._stop]
             try:
-                done, _ = await restate.wait_completed(pending, self._errand, *stop)
+                done, _ = await restate.wait_completed(pending, self._errand, self._awaited, *stop)
             except restate.TerminalError:  # An operator cancelled the invocation.
                 done = [self._stop]
             if self._stop in done:
                 self._signal.stop("cancelled")
+                run.let_through()  # It is only to be recorded.
+            if self._awaited in done:
+                await self._awaited  # Until it is taken, it would count as the next one too.
+                self._awaited = ctx.signal(_AWAITED, type_hint=Nothing)
+                run.let_through()
             if self._errand in done:
                 ticket = await self._errand
                 self._errand = ctx.signal(errands.SIGNAL, type_hint=errands.Ticket)

@@ -96,6 +96,7 @@ class Stored(BaseModel):
 class Verdict(BaseModel):
     decision: Decision
     at: AwareDatetime
+    traceparent: str | None = None
 
 
 class Say(BaseModel):
@@ -169,11 +170,18 @@ class Traces(BaseModel):
 
 
 class Person(BaseModel):
+    """Whom to forget. If work on a worker asks, this has the key of that turn or the job's kind."""
+
     user: str
+    at: AwareDatetime
+    from_turn_on: str | None = None
+    from_job: str | None = None
 
 
 class Farewell(BaseModel):
-    forgotten: Forgotten
+    """`None` if the turn that asked would wait for itself."""
+
+    forgotten: Forgotten | None
 
 
 class Place(BaseModel):

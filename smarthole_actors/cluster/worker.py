@@ -25,8 +25,6 @@ from smarthole_actors.cluster.notifier import notifier_service
 from smarthole_actors.cluster.wire import WORKERS, Description, Nothing, Rate, Traces
 from smarthole_actors.cluster.writing import Vault
 from smarthole_actors.errors import InvalidSettings, SmartHoleError
-from smarthole_actors.llm.pool import Models
-from smarthole_actors.llm.providers import model_factory
 from smarthole_actors.runtime import Blueprint
 from smarthole_actors.vault.files import Folder
 
@@ -71,7 +69,7 @@ async def open_worker(
     async with AsyncExitStack() as stack:
         ingress = Ingress(ingress_url)
         stack.push_async_callback(ingress.aclose)
-        models = Models(blueprint.model or model_factory(settings))
+        models = blueprint.models()
         stack.push_async_callback(models.aclose)
         await models.prepare()
         supervisor = await stack.enter_async_context(supervise(None))

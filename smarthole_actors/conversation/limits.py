@@ -4,7 +4,6 @@ import functools
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 
 import anyio
 
@@ -87,7 +86,6 @@ class SuspectGate:
         self._inside: Counter[int] = Counter()
         self._waiting: deque[tuple[int, Promise[None], str | None]] = deque()
         self._awaited: Counter[str | None] = Counter()
-        self._company: ContextVar[list[int] | None] = ContextVar("company", default=None)
 
     async def wait_for_place(self, company: int, key: str | None = None) -> None:
         """`placed` must follow. A turn gives its `key`."""
@@ -106,13 +104,10 @@ class SuspectGate:
 
     @contextmanager
     def placed(self, company: int) -> Iterator[None]:
-        held = [company]
-        self._company.set(held)
         try:
             yield
         finally:
-            if held:
-                self._leave(held.pop())
+            self._leave(company)
 
     @contextmanager
     def letting_through(self, key: str) -> Iterator[None]:
@@ -125,11 +120,6 @@ class SuspectGate:
             self._awaited[key] -= 1
             if not self._awaited[key]:
                 del self._awaited[key]
-
-    def give_up_place(self) -> None:
-        """For a suspect that is about to wait for other work, which may be waiting here."""
-        if held := self._company.get():
-            self._leave(held.pop())
 
     def _leave(self, company: int) -> None:
         self._inside -= Counter({company: 1})

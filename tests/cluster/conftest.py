@@ -40,7 +40,7 @@ def settings(request):
 @pytest.fixture(scope="module")
 def rig(server, settings):
     """Two workers with the module's SETTINGS."""
-    variables = as_variables(settings) | {"HOST_CAN_STALL": "1"}
+    variables = as_variables(settings) | {"HOST_CAN_STALL": "1", "HOST_CLUSTER": server.url}
     server.start_workers(2, *HOST, "--vault", server.vault, **variables)
     yield server
     for pid in list(server.workers):

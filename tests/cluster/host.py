@@ -13,7 +13,7 @@ import anyio
 from smarthole_actors import RetryAfter, Undeliverable
 from smarthole_actors.agent.recall import get_conversation
 from smarthole_actors.cluster import connect
-from smarthole_actors.llm import Completion
+from smarthole_actors.llm import Completion, Request
 from smarthole_actors.reflection.lessons.learner import LessonLearner
 from smarthole_actors.vault.retrospections import RetrospectionFile
 
@@ -48,6 +48,11 @@ async def until(condition):
 
 def release(key):
     note("released", key)
+
+
+def chats():
+    """The runtime or the cluster that runs this code."""
+    return nullcontext(local_runtime) if local_runtime else connect(os.environ["HOST_CLUSTER"])
 
 
 async def respond(turn):
@@ -94,9 +99,16 @@ async def _obey(turn, command, rest=""):  # noqa: C901
         case "context":
             return json.dumps(turn.context)
         case "own":
-            call, url = rest.split()
-            async with connect(url) as cluster:
-                await (cluster.end(turn.key) if call == "end" else cluster.ask(turn.key, "hi"))
+            async with chats() as runtime:
+                await (runtime.end(turn.key) if rest == "end" else runtime.ask(turn.key, "hi"))
+        case "consult":
+            async with chats() as runtime:
+                return (await runtime.ask(rest, "hold", message_id="consulted")).text
+        case "forget":
+            async with chats() as runtime:
+                await runtime.forget(rest)
+        case "model":
+            await turn.model.complete(Request(messages=()))
         case "exit":
             sys.exit(3)
         case "group":
@@ -106,7 +118,7 @@ async def _obey(turn, command, rest=""):  # noqa: C901
     return f"{len(turn.history)} {turn.text[:40]}"
 
 
-async def _act(turn, action, *words):
+async def _act(turn, action, *words):  # noqa: C901
     match action:
         case "count":
             turn.state["count"] = turn.state.get("count", 0) + 1
@@ -116,11 +128,13 @@ async def _act(turn, action, *words):
             turn.schedule("nudge", after=float(words[0]), text="there?", unless_message=True)
         case "idle":
             turn.idle_timeout = float(words[0])
+        case "bye":
+            turn.end_conversation()
         case "refund":
             turn.request_approval("refund", {"euros": 5})
         case "send":
-            async with nullcontext(local_runtime) if local_runtime else connect(words[0]) as chats:
-                await chats.send(turn.key, "welcome", message_id="w")
+            async with chats() as runtime:
+                await runtime.send(turn.key, "welcome", message_id="w")
         case "steps":
             async with anyio.create_task_group() as tasks:
                 for name in ("pay", "ship"):
@@ -130,6 +144,8 @@ async def _act(turn, action, *words):
         case "poison":
             await anyio.sleep(0.1)
             os._exit(9)
+    if "wait" in words:
+        await _wait_for_release(turn.key)
     if "fail" in words:
         raise ValueError("no milk")
     return action
@@ -139,6 +155,9 @@ async def _do(turn, name):
     note("step", turn.key, name=name)
     turn.state[name] = turn.state.get(name, 0) + 1
     turn.record_tool_call(name)
+    if name == "ship":
+        async with chats() as runtime:
+            await runtime.send(turn.key, "shipped")
 
 
 async def _wait_for_release(key):
@@ -162,6 +181,9 @@ async def deliver(outcome):
         raise ValueError("the platform refuses it")
     if outcome.text.endswith("blocked"):
         raise Undeliverable("the user has left")
+    if outcome.text.endswith("erase me"):
+        async with chats() as runtime:
+            await runtime.forget(outcome.user)
     if outcome.text.endswith("deadly"):
         os._exit(9)
     note("delivered", outcome.key, text=outcome.text[:40])

@@ -63,7 +63,7 @@ class Rig:
         self.server = None
         self.workers = {}
         self._processes = []
-        self._server_variables = server_variables
+        self._more_variables = server_variables
         self._worker = [], {}
         secret = base64.b64encode(_ED25519_PKCS8 + os.urandom(32)).decode()
         label = "PRIVATE KEY"
@@ -78,7 +78,7 @@ class Rig:
             *("--bind-port", self._node, "--base-dir", self.folder / "restate"),
             *("--default-num-partitions", 4),
         ]
-        variables = {
+        self.server_variables = {
             "DO_NOT_TRACK": "1",
             "RESTATE_DISABLE_TELEMETRY": "true",
             "AWS_EC2_METADATA_DISABLED": "true",
@@ -89,9 +89,9 @@ class Rig:
                 self.folder / "key.pem"
             ),
             "RESTATE_WORKER__INVOKER__HTTP2_STREAMS_PER_CONNECTION_LIMIT": "2",
-            **self._server_variables,
+            **self._more_variables,
         }
-        self.server, log = self._spawn(command, variables)
+        self.server, log = self._spawn(command, self.server_variables)
         self.identity_key = self._await_line(self.server, log, r"publickeyv1_\w+")
         while True:
             assert self.server.poll() is None, log.read_text()

@@ -1,6 +1,7 @@
 """What a host may rely on, whether it calls `open_runtime` or `connect`."""
 
 import json
+from contextlib import suppress
 from datetime import timedelta
 
 import anyio
@@ -127,6 +128,8 @@ async def test_a_view_gets_the_retrospection_after_its_entry_and_resumes(opened,
         following = await runtime.ask(key, "recall")
         recalled = await runtime.ask(key, f"recall {reply.conversation_id}")
         ended, _ = await runtime.history(key)
+        assert await runtime.conversation(key, ended.id) == ended
+        assert await runtime.conversation(f"other {key}", ended.id) is None
     assert [each["text"] for each in json.loads(recalled.text)["messages"]] == texts(ended)
     assert (ended.title, ended.retrospection) == ("Milk", "Ask which shop.")
     assert [each["id"] for each in json.loads(following.text)["conversations"]] == [ended.id]
@@ -266,7 +269,7 @@ async def test_a_timer_runs_one_turn_and_moves_no_deadline(opened, key):
 
 
 @real_time
-async def test_send_and_schedule_wait_for_no_turn_and_an_id_is_sent_once(opened, rig, key):
+async def test_send_and_schedule_wait_for_no_turn_and_an_id_is_sent_once(opened, key):
     async with opened() as runtime:
         first = await runtime.send(key, "first", message_id="s", data=[1])
         await runtime.tell(key, "hold")
@@ -280,13 +283,24 @@ async def test_send_and_schedule_wait_for_no_turn_and_an_id_is_sent_once(opened,
         assert (len(await runtime.timers(key)), notes("turn over", key)) == (1, [])
         release(key)
         with pytest.raises(TurnFailed):
-            await runtime.ask(key, f"+send {rig.url} fail")
+            await runtime.ask(key, "+send fail")
         for _ in range(2):
-            await runtime.ask(key, f"+send {rig.url}")
+            await runtime.ask(key, "+send")
         await until(lambda: said("delivered", key).count("send") == 2)
         assert texts((await runtime.history(key))[0])[:3] == ["first", "hold", "meanwhile"]
     expected = ["first", *["meanwhile"] * 3, "1 hold", "", "welcome", "send", "send"]
     assert (first.proactive, first.data, said("delivered", key)) == (True, [1], expected)
+
+
+@real_time
+async def test_an_id_that_a_running_turn_has_sent_too_is_sent_once(opened, key):
+    async with opened() as runtime:
+        await runtime.tell(key, "+send wait")
+        await until(lambda: notes("waiting", key))
+        await runtime.send(key, "from outside", message_id="w")
+        release(key)
+        await until(lambda: "send" in said("delivered", key))
+    assert said("delivered", key) == ["from outside", "send"]
 
 
 @real_time
@@ -296,13 +310,16 @@ async def test_the_first_decision_counts_and_an_end_denies(opened, key):
         (other,) = (await runtime.ask(key, "+refund")).approvals
         (waiting,) = await runtime.history(key)
         assert (waiting.approvals, waiting.idle_at) == ((approval, other), None)
+        with suppress(InvalidInput):  # One process refuses this id. Restate keeps the two apart.
+            await runtime.ask(key, "not a decision", message_id=f"decision:{approval.id}")
         reply = await runtime.decide(key, approval.id, approve=True, reason="fine")
         assert await runtime.decide(key, approval.id, approve=False) == reply
         await runtime.end(key)
         with pytest.raises(InvalidInput, match="No approval"):
             await runtime.decide(key, other.id, approve=True)
     assert json.loads(reply.text) == [True, "refund", {"euros": 5}, "fine"]
-    assert len(notes("turn", key)) == 3
+    assert said("turn", key).count("Approved: refund. fine") == 1
+    assert not [text for text in said("turn", key) if text.startswith("Denied")]
 
 
 @real_time
@@ -334,6 +351,42 @@ async def test_forget_removes_own_chats_whole_and_a_users_part_of_shared_ones(op
     assert said("delivered", key) == ["count", "2 last"]
     assert (forgotten.messages, forgotten.entries) == (4, 1)
     assert "The state of 1 shared chat" in " ".join(forgotten.not_removed)
+
+
+@real_time
+async def test_forget_takes_a_shared_title_and_a_first_message_that_still_waits(opened, key):
+    ann, busy = f"ann {key}", f"busy {key}"
+    async with opened() as runtime:
+        await runtime.ask(key, "hi", user="bob")
+        await runtime.record(key, "system", "Ann is ill.", user=ann)
+        await runtime.end(key, title="Ann's illness")
+        await runtime.tell(busy, "hold", user="bob")
+        await runtime.tell(busy, "secret", user=ann)
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(runtime.forget, ann)
+            with anyio.fail_after(20):
+                while len(texts((await runtime.history(key))[0])) > 2:
+                    pass
+            release(busy)
+        assert (await runtime.ask(busy, "back", user=ann)).status == "complete"
+        ((shared,), (other,)) = await runtime.history(key), await runtime.history(busy)
+    assert (texts(shared), shared.title) == (["hi", "0 hi"], None)
+    assert texts(other) == ["hold", "0 hold", "back", "2 back"]
+
+
+@real_time
+async def test_forget_works_from_deliver_and_not_from_a_turn_in_the_users_chat(opened, key):
+    ann = f"ann {key}"
+    async with opened() as runtime:
+        await runtime.ask(key, "hi", user=ann)
+        with anyio.fail_after(20):
+            with pytest.raises(TurnFailed, match="wait for"):
+                await runtime.ask(key, f"forget {ann}", user="bob")
+            await runtime.ask(key, "erase me", user=ann)
+            while len(texts((await runtime.history(key))[0])) > 1:
+                pass
+            await runtime.ask(key, "last", user="bob")
+            await until(lambda: "1 last" in said("delivered", key))
 
 
 @real_time

@@ -34,6 +34,11 @@ def _two_workers(rig):
     rig.start_workers(2 - len(rig.workers))
 
 
+def pending(key, handler):
+    target = f"SmartHoleChat/{key}/{handler}"
+    return f"select id from sys_invocation where target = '{target}' and status = 'pending'"
+
+
 @on_asyncio
 async def test_both_workers_take_turns_and_none_overlap_on_a_key(rig, key):
     keys = [f"{key}-{number}" for number in range(24)]
@@ -223,12 +228,11 @@ async def test_a_key_goes_on_after_an_operator_stops_its_turn(rig, key, action, 
 @pytest.mark.parametrize("action", ["cancel", "kill"])
 @on_asyncio
 async def test_ask_fails_for_waiting_mail_that_an_operator_removes(rig, key, action):
-    waiting = f"select id from sys_invocation where target like '%/{key}/turn' and status='pending'"
     async with connect(rig.url) as cluster:
         await cluster.tell(key, "hold")
         await until(lambda: notes("turn", key))
         asking = asyncio.ensure_future(cluster.ask(key, "next", message_id="m"))
-        (turn,) = await until(lambda: rig.query(waiting))
+        (turn,) = await until(lambda: rig.query(pending(key, "turn")))
         rig.http.patch(f"{rig.admin_url}/invocations/{turn['id']}/{action}").raise_for_status()
         with pytest.raises(TurnFailed, match="stopped in Restate"):
             await asking
@@ -258,8 +262,8 @@ async def test_a_failure_in_an_asyncio_task_group_fails_its_turn_or_reflection(r
 async def test_a_responder_may_end_its_own_key_but_not_ask_it(rig, key):
     async with connect(rig.url) as cluster:
         with pytest.raises(TurnFailed, match="asked its own key"):
-            await cluster.ask(key, f"own ask {rig.url}")
-        await cluster.ask(key, f"own end {rig.url}")
+            await cluster.ask(key, "own ask")
+        await cluster.ask(key, "own end")
         assert (await cluster.history(key))[0].end_reason == "explicit"
 
 
@@ -282,7 +286,8 @@ async def test_finished_steps_run_once_and_a_message_sent_meanwhile_stays(rig, k
         release(key)
         reply = await asking
         assert await cluster.state(key) == json.loads(reply.text) == {"pay": 1, "ship": 1}
-        assert texts((await cluster.history(key))[0]) == ["+steps", "meanwhile", reply.text]
+        (conversation,) = await cluster.history(key)
+    assert texts(conversation) == ["+steps", "meanwhile", "shipped", reply.text]
     assert sorted(call.name for call in reply.tool_calls) == ["pay", "ship"]
     assert (len(notes("step", key)), len(notes("waiting", key))) == (2, 2)
 
@@ -304,3 +309,37 @@ async def test_what_restate_cannot_do_is_refused(rig, key):
             await cluster.tell(key, attachments=[Attachment(b"1", "text/plain")])
         with pytest.raises(InvalidInput, match="across keys"):
             await cluster.conversations(contains="milk")
+        with pytest.raises(AttributeError, match=r"'retry_jobs'.* needs one process"):
+            await cluster.retry_jobs()
+
+
+@on_asyncio
+async def test_a_late_timer_opens_a_conversation_that_can_be_answered(rig, key):
+    async with connect(rig.url) as cluster:
+        await cluster.tell(key, "+bye wait")
+        await until(lambda: notes("waiting", key))
+        await cluster.schedule(key, "late", after=0.01)
+        await until(lambda: rig.query(pending(key, "expire")))
+        released_at = time.time()
+        release(key)
+        await until(lambda: len(notes("turn over", key)) == 2)
+        assert (await cluster.history(key))[1].started_at.timestamp() > released_at
+
+
+@on_asyncio
+async def test_forget_finds_a_user_who_wrote_again_during_the_last_call(rig, key):
+    ann, busy = f"ann-{key}", f"busy-{key}"
+    async with connect(rig.url) as cluster:
+        for where, user in ((key, "bob"), (key, ann), (busy, ann)):
+            await cluster.ask(where, "+idle 600", user=user)
+        await cluster.tell(busy, "hold", user="bob")
+        forgetting = asyncio.ensure_future(cluster.forget(ann))
+        with anyio.fail_after(20):
+            while len(texts((await cluster.history(key))[0])) > 2:
+                pass
+        await cluster.ask(key, "again", user=ann)
+        release(busy)
+        assert (await forgetting).messages == 2
+        assert (await cluster.forget(ann)).messages == 1
+    traces = f"select key from state where service_key = 'user-{ann}'"
+    assert rig.query(traces) == [{"key": "cutoff"}]

@@ -48,6 +48,39 @@ async def test_a_turn_that_kills_its_workers_fails_and_those_beside_it_do_not(ri
 
 
 @on_asyncio
+async def test_a_suspect_keeps_its_place_and_lets_through_the_key_that_it_waits_for(rig, key):
+    helper, third = f"{key}-helper", f"{key}-third"
+
+    def have_run(times, *keys):
+        return until(lambda: all(len(notes("turn", each)) == times for each in keys))
+
+    def operate(action, on):
+        (turn,) = rig.query(f"select id from sys_invocation where target like '%/{on}/turn'")
+        rig.http.patch(f"{rig.admin_url}/invocations/{turn['id']}/{action}").raise_for_status()
+
+    async with connect(rig.url) as cluster:
+        asking = asyncio.gather(cluster.ask(key, f"consult {helper}"), cluster.ask(third, "hold"))
+        for runs in (1, 2, 3):  # After three crashes, each runs alone.
+            await have_run(runs, key, helper, third)
+            rig.kill_worker(*rig.workers)
+            if runs == 3:  # So that the one who asks gets the place.
+                operate("pause", helper)
+                operate("pause", third)
+                paused = "select id from sys_invocation where status = 'paused'"
+                await until(lambda paused=paused: len(rig.query(paused)) == 2)
+            await anyio.to_thread.run_sync(rig.start_workers, 1)
+            rig.skip_pauses()
+        await have_run(4, key)
+        for each in (third, helper):
+            operate("resume", each)
+        await have_run(4, helper)
+        for each in (third, helper):
+            release(each)
+        assert [reply.text for reply in await asking] == ["0 hold"] * 2
+    assert notes("turn", third)[-1]["at"] > notes("turn over", key)[-1]["at"]
+
+
+@on_asyncio
 async def test_a_deadly_delivery_fails_in_the_end(rig, key):
     async with connect(rig.url) as cluster:
         for text in ("deadly", "next"):
