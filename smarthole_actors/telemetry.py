@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from datetime import datetime
@@ -11,10 +11,10 @@ from typing import Any
 from opentelemetry import metrics, trace
 from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Observation
-from opentelemetry.trace import Span, SpanKind, StatusCode
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from smarthole_actors.records import Statistics, Usage
+from smarthole_actors.records import Message, Statistics, Usage
 
 SHOW_TEXT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
@@ -38,7 +38,12 @@ def _histogram(name: str, description: str) -> metrics.Histogram:
 TURN_TIME = _histogram("smarthole.turn.duration", "How long a responder ran.")
 LATENESS = _histogram("smarthole.deadline.lateness", "How late a deadline or a timer fired.")
 LOOP_STALL = _histogram("smarthole.loop.stall", "How long the event loop kept a task waiting.")
-_TOKENS = _meter.create_histogram("gen_ai.client.token.usage", "{token}", "Tokens of a model call.")
+_TOKENS = _meter.create_histogram(
+    "gen_ai.client.token.usage",
+    "{token}",
+    "Tokens of a model call.",
+    explicit_bucket_boundaries_advisory=[4**power for power in range(14)],
+)
 
 
 class _Sdk:
@@ -74,21 +79,39 @@ def traceparent() -> str | None:
 
 
 def span(
-    name: str,
-    attributes: Mapping[str, Any],
-    *,
-    parent: str | None = None,
-    kind: SpanKind = SpanKind.INTERNAL,
+    name: str, attributes: Mapping[str, Any], *, kind: SpanKind = SpanKind.INTERNAL
 ) -> AbstractContextManager[Span | None]:
-    """It is the current span for the block. `parent` is a `traceparent`."""
-    return _span(name, attributes, parent, kind) if sdk.traces else _NO_SPAN
+    """A child of the current span, which takes its place for the block."""
+    return _span(name, attributes, kind=kind) if sdk.traces else _NO_SPAN
 
 
-def past_span(name: str, since: datetime, until: datetime, parent: str | None) -> None:
-    """A wait that has just ended. Its times are the runtime's, which may not be the system's."""
-    end = time.time_ns()
-    start = end - max(0, round((until - since).total_seconds() * 1e9))
-    _tracer.start_span(name, _context_of(parent), start_time=start).end(end)
+def span_from(
+    parent: str | None, name: str, attributes: Mapping[str, Any]
+) -> AbstractContextManager[Span | None]:
+    """It goes on from a `traceparent`, or else begins a trace.
+
+    The current span is no parent for it: that is the one in which the runtime was opened.
+    """
+    return _span(name, attributes, _context_of(parent)) if sdk.traces else _NO_SPAN
+
+
+@contextmanager
+def turn_span(
+    messages: Sequence[Message], now: datetime, attributes: Mapping[str, Any]
+) -> Iterator[Span | None]:
+    """It goes on from the last message's sender, and links to those of the merged ones."""
+    if not sdk.traces:
+        yield None
+        return
+    *merged, sender = (_context_of(message.traceparent) for message in messages)
+    links = [Link(trace.get_current_span(each).get_span_context()) for each in merged if each]
+    end = time.time_ns()  # `now` is the runtime's time, which may not be the system's.
+    with _span("invoke_agent", attributes, sender, links=links) as active:
+        for message, context in zip(messages, (*merged, sender), strict=True):
+            start = end - max(0, round((now - message.at).total_seconds() * 1e9))
+            # With no sender it goes under the turn, or it would be a trace by itself.
+            _tracer.start_span("wait in mailbox", context or None, start_time=start).end(end)
+        yield active
 
 
 @contextmanager
@@ -141,13 +164,19 @@ def watching(statistics: Callable[[], Statistics]) -> Iterator[None]:
 
 @contextmanager
 def _span(
-    name: str, attributes: Mapping[str, Any], parent: str | None, kind: SpanKind
+    name: str,
+    attributes: Mapping[str, Any],
+    parent: Context | None = None,
+    *,
+    kind: SpanKind = SpanKind.INTERNAL,
+    links: Sequence[Link] = (),
 ) -> Iterator[Span]:
     with _tracer.start_as_current_span(
         name,
-        _context_of(parent),
+        parent,
         kind,
         _given(attributes),
+        links,
         record_exception=False,
         set_status_on_exception=False,
     ) as active:
@@ -158,8 +187,8 @@ def _span(
             raise
 
 
-def _context_of(parent: str | None) -> Context | None:
-    return None if parent is None else _W3C.extract({"traceparent": parent})
+def _context_of(parent: str | None) -> Context:
+    return Context() if parent is None else _W3C.extract({"traceparent": parent})
 
 
 def _given(attributes: Mapping[str, Any]) -> dict[str, Any]:

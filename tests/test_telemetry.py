@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import AsyncExitStack
 
 import anyio
 import pytest
@@ -44,7 +45,36 @@ async def host(vault, reader):
     return None
 
 
-def main(loop, vault):
+async def merging_host(_vault, _reader):
+    from opentelemetry import trace
+
+    async def respond(turn):
+        if not turn.timer:
+            turn.schedule("nudge", after=0)
+        else:
+            turn.end_conversation()
+
+    async def reflect(_):
+        done.set()
+
+    begin, done = trace.get_tracer("host").start_as_current_span, anyio.Event()
+    settings = Settings(on_busy="merge", merge_window=0.5)
+    async with AsyncExitStack() as stack:
+        with begin("start-up"):
+            opening = open_runtime(settings, responder=respond, reflections=[reflect])
+            runtime = await stack.enter_async_context(opening)
+
+        async def tell(name):
+            with begin(name):
+                await runtime.tell("a", name)
+
+        async with anyio.create_task_group() as senders:
+            for name in ("one", "two"):
+                senders.start_soon(tell, name)
+        await done.wait()
+
+
+def main(loop, vault, which="host"):
     from opentelemetry import metrics, trace
     from opentelemetry.sdk.metrics import MeterProvider
     from opentelemetry.sdk.metrics.export import InMemoryMetricReader
@@ -56,7 +86,7 @@ def main(loop, vault):
     provider.add_span_processor(SimpleSpanProcessor(exporter))
     trace.set_tracer_provider(provider)
     metrics.set_meter_provider(MeterProvider([reader]))
-    measured = anyio.run(host, vault, reader, backend=loop)
+    measured = anyio.run(globals()[which], vault, reader, backend=loop)
     print(
         json.dumps(
             [[json.loads(span.to_json()) for span in exporter.get_finished_spans()], measured]
@@ -64,9 +94,9 @@ def main(loop, vault):
     )
 
 
-def run(loop, vault, **variables):
+def run(*arguments, **variables):
     pytest.importorskip("opentelemetry.sdk")
-    command = [sys.executable, __file__, loop, vault]
+    command = [sys.executable, __file__, *arguments]
     return subprocess.run(
         command, env=os.environ | variables, stdout=subprocess.PIPE, text=True, check=True
     ).stdout
@@ -105,6 +135,22 @@ def test_a_trace_goes_on_across_a_restart_and_holds_no_text(loop, tmp_path):
     assert points["smarthole.deadline.lateness"][0]["count"] == 1
     for blocked in ("smarthole.turn.duration", "smarthole.loop.stall"):
         assert points[blocked][0]["max"] > 0.15
+
+
+def test_each_sender_reaches_a_merged_turn_and_the_start_up_reaches_none(loop, tmp_path):
+    traces = {}
+    for span in json.loads(run(loop, tmp_path, "merging_host"))[0]:
+        traces.setdefault(span["context"]["trace_id"], []).append(span)
+    names = {id_: {span["name"] for span in spans} for id_, spans in traces.items()}
+    (merged,) = [span for spans in traces.values() for span in spans if span["links"]]
+    last = names.pop(merged["context"]["trace_id"])
+    first = names.pop(merged["links"][0]["context"]["trace_id"])
+    assert (first & last, first ^ last) == ({"wait in mailbox"}, {"one", "two", "invoke_agent"})
+    assert sorted(map(sorted, names.values())) == [
+        ["invoke_agent", "wait in mailbox"],
+        ["job reflect"],
+        ["start-up"],
+    ]
 
 
 def test_text_can_be_switched_on(tmp_path):

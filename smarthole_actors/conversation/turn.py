@@ -558,16 +558,14 @@ def run_turn(turn: Turn, signal: StopSignal) -> Awaitable[TurnResult]:
 
 
 async def _run_observed(turn: Turn, signal: StopSignal) -> TurnResult:
-    began, parent = turn.now(), turn.messages[-1].traceparent
-    if telemetry.sdk.traces:
-        telemetry.past_span("wait in mailbox", turn.messages[0].at, began, parent)
+    began = turn.now()
     attributes = {
         "gen_ai.operation.name": "invoke_agent",
         "gen_ai.conversation.id": turn.conversation_id,
         "smarthole.message.id": turn.message_id,
         "smarthole.attempt": turn.attempt,
     }
-    with telemetry.span("invoke_agent", attributes, parent=parent) as span:
+    with telemetry.turn_span(turn.messages, began, attributes) as span:
         result = await _run(turn, signal)
         result.outcome = outcome = replace(result.outcome, traceparent=telemetry.traceparent())
         status = outcome.status if outcome.type == "reply" else "failed"

@@ -156,9 +156,10 @@ class JobActor(Actor[JobRun[S], Retrospection | None], Generic[S]):
 def job_span(kind: str, about: object) -> AbstractContextManager[object]:
     """A delivery goes on with its turn's trace. A reflection belongs to no one turn."""
     if isinstance(about, TurnOutcome):
-        where = {"gen_ai.conversation.id": about.conversation_id}
-        return telemetry.span("deliver", where, parent=about.traceparent)
-    return telemetry.span(f"job {kind}", {"gen_ai.conversation.id": getattr(about, "id", None)})
+        where: dict[str, str | None] = {"gen_ai.conversation.id": about.conversation_id}
+        return telemetry.span_from(about.traceparent, "deliver", where)
+    where = {"gen_ai.conversation.id": getattr(about, "id", None)}
+    return telemetry.span_from(None, f"job {kind}", where)
 
 
 JobKinds: TypeAlias = dict[str, Callable[[], JobActor[Any]]]
