@@ -30,7 +30,7 @@ from smarthole_actors.cli.display import complain, progress_bar, say, write
 from smarthole_actors.cli.load import ORDERS, REPORTS, Load, Measurement, Refusal
 from smarthole_actors.cli.options import JsonOption
 from smarthole_actors.errors import InvalidInput, InvalidSettings, SmartHoleError
-from smarthole_actors.settings import Settings
+from smarthole_actors.settings import read_duration
 from smarthole_actors.testing.model_server import model_server
 from smarthole_actors.text import counted
 
@@ -48,8 +48,8 @@ class LoopName(StrEnum):
 
 def _seconds_in(flag: str, text: str) -> float:
     try:
-        return Settings(shutdown_grace=text).shutdown_grace.total_seconds()
-    except InvalidSettings:
+        return read_duration(text).total_seconds()
+    except ValueError:
         raise InvalidSettings(
             f"{flag} takes a time such as 0, 200ms or 5s, not {text!r}."
         ) from None
@@ -86,7 +86,7 @@ async def bench(
     ] = False,
     max_latency: Annotated[
         str | None,
-        typer.Option(metavar="TIME", help="For first text and lag: --model-latency plus 250ms."),
+        typer.Option(metavar="TIME", help="For first text and lag: the model's time plus 250ms."),
     ] = None,
     plot_file: Annotated[
         Path | None, typer.Option("--plot", metavar="FILE", help="Draw the latency curve.")
@@ -108,7 +108,7 @@ async def bench(
             tokens=tokens or 200,
             tokens_per_second=tokens_per_second or 50,
         )
-    limit_ms = _latency_limit(max_latency, load) * 1e3
+    stated = None if max_latency is None else _stated_latency(max_latency, load)
     if vault is not None and not await anyio.Path(vault).is_dir():
         raise InvalidInput(f"There is no folder {vault}. Check --vault.")
     if plot_file is not None:
@@ -123,18 +123,16 @@ async def bench(
 
     async def holds(count: int) -> bool:
         trials.append(await _measure(replace(load, conversations=count), vault, environment))
+        limit_ms = _limit_ms(stated, trials[0])
         if find_capacity:
             complain(trial_line(trials[-1], limit_ms), "dim")
         return shortfall(trials[-1], limit_ms) is None
 
     with until_terminated(), _stand_in_provider(load) as environment:
-        if find_capacity:
-            result: Capacity | Measurement = Capacity(
-                await largest(holds, load.conversations), limit_ms, trials
-            )
-        else:
-            await holds(load.conversations)
-            result = trials[0]
+        start = load.conversations
+        held = await (largest(holds, start) if find_capacity else holds(start))
+        limit_ms = _limit_ms(stated, trials[0])
+        result = Capacity(held, limit_ms, trials) if find_capacity else trials[0]
         _show(result, limit_ms, as_json)
         if plot_file is not None:
             plot(plot_file, trials, limit_ms)
@@ -155,12 +153,16 @@ async def largest(holds: Callable[[int], Awaitable[bool]], start: int) -> int:
     return held
 
 
-def _latency_limit(given: str | None, load: Load) -> float:
-    if given is None:
-        return load.model_latency + _NOTICEABLE_SECONDS
+def _stated_latency(given: str, load: Load) -> float:
     if (limit := _seconds_in("--max-latency", given)) <= load.model_latency:
         raise InvalidSettings("--max-latency includes --model-latency, so it has to be longer.")
     return limit
+
+
+def _limit_ms(stated: float | None, first: Measurement) -> float:
+    """By default, a noticeable moment more than the model itself makes a user wait."""
+    wait = first.load.answer_seconds if first.whole_answers else first.load.model_latency
+    return (stated or wait + _NOTICEABLE_SECONDS) * 1e3
 
 
 def _show(result: Capacity | Measurement, limit_ms: float, as_json: bool) -> None:

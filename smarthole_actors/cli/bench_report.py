@@ -58,6 +58,8 @@ def show_measurement(result: Measurement) -> None:
         ("Peak memory", f"{result.peak_bytes / 1e6:,.0f} MB" if result.peak_bytes else "not known"),
     ):
         say(f"{name:<16}{figures}")
+    if result.whole_answers:
+        say("The responder does not stream, so its users wait for the model's whole answer.", "dim")
 
 
 def show_capacity(capacity: Capacity) -> None:

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
 
-from smarthole_actors.conversation.turn import Responder, Turn
+from smarthole_actors.conversation.turn import Responder, Turn, call_responder
 
 _SAMPLE_SECONDS = 0.005
 _RUNTIME = tuple(f"smarthole_actors.{part}" for part in ("conversation", "journal", "views"))
@@ -32,7 +32,7 @@ spender: ContextVar[str | None] = ContextVar("spender", default=None)
 def counted_as_responder(responder: Responder) -> Responder:
     async def respond(turn: Turn) -> str | None:
         spender.set("responder")
-        return await responder(turn)
+        return await call_responder(responder, turn)
 
     return respond
 

@@ -59,10 +59,14 @@ class Load:
     tokens_per_second: float | None = None
 
     @property
-    def round_seconds(self) -> float:
-        """One answer of the model and one pause."""
+    def answer_seconds(self) -> float:
+        """Until the model's last token."""
         streaming = (self.tokens - 1) / (self.tokens_per_second or math.inf) if self.tokens else 0
-        return self.think_time + self.model_latency + streaming
+        return self.model_latency + streaming
+
+    @property
+    def round_seconds(self) -> float:
+        return self.think_time + self.answer_seconds
 
     @property
     def idle_timeout(self) -> float:
@@ -71,6 +75,8 @@ class Load:
 
 @dataclass(frozen=True)
 class Measurement:
+    """`whole_answers` says that the model's text reached views only with the reply."""
+
     load: Load
     turns: int
     failed_turns: int
@@ -85,6 +91,7 @@ class Measurement:
     loop_stalls: dict[str, float]
     deadline_lateness: dict[str, float]
     peak_bytes: int
+    whole_answers: bool
 
     @property
     def latency_ms(self) -> float:
@@ -137,6 +144,7 @@ class _Users:
         self._runtime, self._load, self._dice = runtime, load, random.Random(0)
         self.first_texts, self.lags, self.replies = array("d"), array("d"), array("d")
         self.errors: list[str] = []
+        self.saw_a_stream = False
 
     async def arrive(self) -> None:
         """Users join over one round, and so hold no task before they are needed."""
@@ -165,23 +173,31 @@ class _Users:
 
     async def _watch(self, key: str, text: str, due: float) -> None:
         """Read the reply through a view, as a chat window does."""
-        streamed = False
+        had_text = had_tokens = False
         async with self._runtime.view(key) as view:
-            receipt = await self._runtime.tell(key, text)
+            id_ = (await self._runtime.tell(key, text)).message_id
             async for event in view:
-                ours = (
-                    isinstance(event, Reply | TurnFailure)
-                    and receipt.message_id in event.message_ids
-                )
-                if isinstance(event, Delta) or (ours and isinstance(event, Reply) and not streamed):
-                    if not streamed:
-                        self.first_texts.append(anyio.current_time() - due)
-                    streamed = True
-                    if tokens := tokens_in(event.text):
-                        self.lags.append(time.monotonic() - tokens[0].written)
-                if ours:
-                    self.errors += [event.error] if isinstance(event, TurnFailure) else []
-                    return
+                match event:
+                    case TurnFailure() if id_ in event.message_ids:
+                        self.errors.append(event.error)
+                        return
+                    case Reply() if id_ in event.message_ids:
+                        if not had_text:
+                            self.first_texts.append(anyio.current_time() - due)
+                        if not had_tokens:
+                            self._note_lag(event.text)
+                        return
+                    case Delta():
+                        if not had_text:
+                            self.first_texts.append(anyio.current_time() - due)
+                        had_text = True
+                        if self._note_lag(event.text):
+                            had_tokens = self.saw_a_stream = True
+
+    def _note_lag(self, text: str) -> bool:
+        if tokens := tokens_in(text):
+            self.lags.append(time.monotonic() - tokens[0].written)
+        return bool(tokens)
 
 
 def _responder_for(load: Load) -> Responder:
@@ -243,10 +259,10 @@ async def _measure(load: Load, vault: str | None, report: Callable[[Report], Non
         if split:  # No reflection runs here, so all other threads are the responder's.
             split["runtime"] += journal_cpu
             split["responder"] += max(0, cpu - own_cpu - journal_cpu)
-        # A responder may keep its conversations open for longer.
-        with anyio.move_on_after(load.idle_timeout + _ENDINGS_PATIENCE_SECONDS):
-            while runtime.statistics().open_conversations:  # noqa: ASYNC110
-                await anyio.sleep(0.05)
+        # Not until all have ended, since a responder may keep its conversations open for days.
+        await anyio.sleep(load.idle_timeout)
+        with anyio.move_on_after(_ENDINGS_PATIENCE_SECONDS):
+            await runtime.wait_settled()
     turns = len(users.replies)
     return Measurement(
         load,
@@ -263,6 +279,7 @@ async def _measure(load: Load, vault: str | None, report: Callable[[Report], Non
         loop_stalls=percentiles(stalls),
         deadline_lateness=percentiles(lateness),
         peak_bytes=peak_memory(),
+        whole_answers=bool(users.lags) and not users.saw_a_stream,
     )
 
 

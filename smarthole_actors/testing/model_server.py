@@ -1,8 +1,8 @@
 """A paced stand-in for a model provider, which runs in a process of its own on loopback.
 
-It speaks OpenAI's Chat Completions and Anthropic's Messages, and writes each token as an HTTP chunk
-of its own. A token names its answer, its place in it and the time at which it was written, so that
-a reader can check it and tell how late it is.
+It speaks OpenAI's Chat Completions and Responses and Anthropic's Messages, and writes each token as
+an HTTP chunk of its own. A token names its answer, its place in it and the time at which it was
+written, so that a reader can check it and tell how late it is.
 """
 
 import argparse
@@ -102,7 +102,7 @@ def _response(status: str, body: bytes) -> bytes:
 
 
 class _Script(NamedTuple):
-    """One protocol's events. `_TEXT` stands for a token, and in `document` for all of them."""
+    """One protocol's events. `_TEXT` stands for a token, and after `token` for all of them."""
 
     opening: list[bytes]
     token: bytes
@@ -131,10 +131,48 @@ def _openai_script(tokens: int) -> _Script:
     )
 
 
-def _anthropic_script(tokens: int) -> _Script:
-    def event(kind: str, **fields: object) -> bytes:
-        return _event({"type": kind, **fields}, kind)
+def _typed_event(kind: str, **fields: object) -> bytes:
+    return _event({"type": kind, **fields}, kind)
 
+
+def _responses_script(tokens: int) -> _Script:
+    def event(kind: str, **fields: object) -> bytes:
+        return _typed_event(f"response.{kind}", sequence_number=next(numbers), **fields)
+
+    numbers = itertools.count()
+    usage = {
+        "input_tokens": 10,
+        "output_tokens": tokens,
+        "total_tokens": tokens + 10,
+        "input_tokens_details": {"cached_tokens": 0},
+        "output_tokens_details": {"reasoning_tokens": 0},
+    }
+    part = {"type": "output_text", "text": _TEXT, "annotations": []}
+    item = {"type": "message", "id": "msg_paced", "role": "assistant", "status": "completed"}
+    whole = {**item, "content": [part]}
+    about = {"id": "resp_paced", "object": "response", "created_at": 1_700_000_000}
+    about |= {"model": "paced", "tools": [], "tool_choice": "auto", "parallel_tool_calls": True}
+    document = {**about, "status": "completed", "output": [whole], "usage": usage}
+    place = {"item_id": "msg_paced", "output_index": 0, "content_index": 0}
+    return _Script(
+        [
+            event("created", response={**about, "status": "in_progress", "output": []}),
+            event("output_item.added", output_index=0, item={**item, "content": []}),
+            event("content_part.added", **place, part={**part, "text": ""}),
+        ],
+        event("output_text.delta", **place, delta=_TEXT, logprobs=[]),
+        [
+            event("output_text.done", **place, text=_TEXT, logprobs=[]),
+            event("content_part.done", **place, part=part),
+            event("output_item.done", output_index=0, item=whole),
+            event("completed", response=document),
+        ],
+        json.dumps(document).encode(),
+    )
+
+
+def _anthropic_script(tokens: int) -> _Script:
+    event = _typed_event
     usage = {"input_tokens": 10, "output_tokens": tokens}
     about = {"id": "msg_paced", "type": "message", "role": "assistant", "model": "paced"}
     stop = {"stop_reason": "end_turn", "stop_sequence": None}
@@ -161,6 +199,7 @@ class _Pacer:
         self._tokens, self._interval, self._latency = tokens, 1 / per_second, latency
         self._scripts = {
             b"/v1/chat/completions": _openai_script(tokens),
+            b"/v1/responses": _responses_script(tokens),
             b"/v1/messages": _anthropic_script(tokens),
         }
         self._numbers = itertools.count()
@@ -169,7 +208,7 @@ class _Pacer:
 
     def answer(self, connection: asyncio.Transport, path: bytes, body: bytes) -> None:
         if (script := self._scripts.get(path)) is None:
-            message = "This server has /v1/chat/completions and /v1/messages, and nothing else."
+            message = f"This server has only {b', '.join(self._scripts).decode()}."
             error = json.dumps({"error": {"message": message}})
             connection.write(_response("404 Not Found", error.encode()))
             return
@@ -198,13 +237,17 @@ class _Pacer:
     ) -> Iterator[bool]:
         connection.write(_STREAM_HEAD + b"".join(map(_chunk, script.opening)))
         before, after = script.token.split(_TEXT.encode())
+        written = []
         for number in range(self._tokens):
             if number:
                 yield True
             if connection.is_closing():
                 return
-            connection.write(_chunk(before + _token(answer, number) + after))
-        connection.write(b"".join(map(_chunk, [*script.closing, b""])))
+            written.append(_token(answer, number))
+            connection.write(_chunk(before + written[-1] + after))
+        text = b"".join(written)
+        closing = [event.replace(_TEXT.encode(), text) for event in script.closing]
+        connection.write(b"".join(map(_chunk, [*closing, b""])))
 
     def _send_whole(
         self, connection: asyncio.Transport, script: _Script, answer: int

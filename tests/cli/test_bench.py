@@ -84,6 +84,15 @@ async def respond(turn):
 async def broken(turn):
     raise KeyError("no such shop")
 
+def plain(turn):
+    return "fine"
+
+async def stalling(turn):
+    await turn.emit("One moment. ")
+    await fragile(turn)
+    answer = await client.post("chat/completions", json={})
+    return answer.json()["choices"][0]["message"]["content"]
+
 async def fragile(turn):
     if turn.key not in ("warm-up", "user-0", "user-1"):
         raise OSError("too many")
@@ -106,12 +115,22 @@ def test_the_hosts_responder_finds_the_server_and_its_cpu_is_its_own(shell):
 def test_the_built_in_agent_streams_from_the_server(shell):
     result = shell.json("bench", "--conversations", 2, *QUICK, "--loop", "trio")
     assert (result["turns"], result["failed_turns"], len(result["lag"])) == (2, 0, 4)
+    assert not result["whole_answers"]
 
 
-def test_a_responder_that_cannot_work_is_not_measured(shell):
+@pytest.mark.parametrize(("name", "cause"), [("broken", "no such shop"), ("plain", "async def")])
+def test_a_responder_that_cannot_work_is_not_measured(shell, name, cause):
     (shell.folder / "bot.py").write_text(BOT)
-    result = shell.run("bench", "--responder", "bot:broken")
-    assert (result.status, result.out, "no such shop" in result.err) == (1, "", True)
+    result = shell.run("bench", "--responder", f"bot:{name}")
+    assert (result.status, result.out, cause in result.err) == (1, "", True)
+
+
+def test_a_responder_that_does_not_stream_is_allowed_the_whole_answer(shell):
+    (shell.folder / "bot.py").write_text(BOT)
+    flags = ("--responder", "bot:stalling", "--conversations", 2, *QUICK, "--find-capacity")
+    result = shell.json("bench", *flags)
+    assert result["max_latency_ms"] == pytest.approx(10 + 2 * 20 + 250)
+    assert result["trials"][0]["lag"]
 
 
 def test_capacity_is_found_and_drawn(shell):

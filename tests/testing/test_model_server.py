@@ -36,9 +36,20 @@ async def test_an_answer_is_numbered_and_paced(server, protocol):
 def test_it_answers_in_one_piece_unless_asked_to_stream(server):
     with httpx.Client(trust_env=False, verify=False) as client:
         whole = client.post(f"{server.openai_url}/chat/completions", json={}).json()
-        unknown = client.post(f"{server.openai_url}/responses", json={})
+        unknown = client.post(f"{server.openai_url}/images", json={})
     assert len(tokens_in(whole["choices"][0]["message"]["content"])) == 5
     assert unknown.status_code == 404
+
+
+def test_openais_own_client_can_stream_a_response(server):
+    openai = pytest.importorskip("openai")
+    with (
+        openai.OpenAI(base_url=server.openai_url, api_key="any") as client,
+        client.responses.stream(model="any", input="Hello") as stream,
+    ):
+        pieces = [event.delta for event in stream if event.type == "response.output_text.delta"]
+        whole = stream.get_final_response()
+    assert (len(pieces), whole.output_text, whole.usage.output_tokens) == (5, "".join(pieces), 5)
 
 
 def test_it_speaks_tls(tmp_path):
