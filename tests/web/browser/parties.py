@@ -95,6 +95,17 @@ def lose_the_answer(route):
     route.abort()
 
 
+def set_hidden(page, hidden):
+    """As a switch of tabs does. In a browser that a test drives, every tab is in sight."""
+    page.evaluate(
+        """value => {
+            Object.defineProperty(document, "hidden", {value, configurable: true});
+            document.dispatchEvent(new Event("visibilitychange"));
+        }""",
+        hidden,
+    )
+
+
 def box(page):
     return page.get_by_role("textbox", name="Message")
 

@@ -85,6 +85,17 @@ def test_attachments_by_picker_paste_and_drop(enter):
         page.get_by_role("button", name="list.md").click()
     assert download.value.path().read_text() == "- milk"
 
+    files = [
+        {"name": "Makefile", "mimeType": "application/octet-stream", "buffer": "é:".encode()},
+        {"name": "a.csv", "mimeType": "application/vnd.ms-excel", "buffer": b"1,2"},
+        {"name": "a.zip", "mimeType": "application/zip", "buffer": b"PK\0"},
+    ]
+    page.locator("#picker").set_input_files(files)
+    button(page, "Send").click()
+    expect(bubbles(page).last).to_have_text(
+        "Got Makefile, text/plain and a.csv, text/plain and a.zip, application/zip."
+    )
+
 
 def test_timers_thumbs_and_search(enter):
     page = enter("ann")
@@ -153,12 +164,14 @@ def test_the_operator_sees_findings_approves_lessons_and_retries_jobs(enter, vau
     expect(owner.locator("#learning-count")).to_have_text("3")
     expect(finding := owner.locator(".finding").first).to_contain_text("3 of 3 conversations")
     expect(finding.get_by_role("img")).to_have_accessible_name("By day: 20%, 50%, 80%, 100%")
+    expect(finding.locator("blockquote")).to_have_text(["Order ids begin with a letter."])
     check_looks(owner, "learning")
     assert "archive" not in ann.locator("#timeline").inner_text()
 
     address = changes.filter(has_text="confirm the address")
     address.get_by_text("Show the diff").click()
     expect(address.locator("ins", has_text="confirm the address").first).to_be_visible()
+    check_looks(owner, "diff")
     button(address, "Edit").click()
     address.get_by_label("Wording").fill("Read the address back before shipping.")
     button(address, "Approve").click()

@@ -1,6 +1,7 @@
 import re
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from playwright.sync_api import expect
@@ -16,6 +17,7 @@ from tests.web.browser.parties import (
     lose_the_answer,
     relay_to,
     send,
+    set_hidden,
 )
 from tests.web.serving import TOKEN, serve
 
@@ -91,23 +93,40 @@ def test_a_chat_that_cannot_be_opened_says_why(page, served):
 
 
 def test_a_tab_out_of_sight_gives_up_its_connection_and_catches_up(page, served):
-    def set_hidden(hidden):
-        page.evaluate(
-            """value => {
-                Object.defineProperty(document, "hidden", {value, configurable: true});
-                document.dispatchEvent(new Event("visibilitychange"));
-            }""",
-            hidden,
-        )
-
     page.clock.install()
-    set_hidden(True)
+    set_hidden(page, True)
     page.clock.run_for(11_000)
     while served.call("GET", "statistics").json()["views"]:
         pass
     served.call("POST", "chats/web/messages?reply=true", {"text": "Meanwhile"})
-    set_hidden(False)
+    set_hidden(page, False)
     expect(bubbles(page)).to_have_text(["Meanwhile", "re Meanwhile"])
+
+
+def test_a_tab_that_was_hidden_for_a_moment_shows_what_was_queued_meanwhile(page, served, script):
+    script.hold(script.replies, "Done")
+    page.clock.install()
+    page.reload()  # So that no timer is left on the real clock.
+    send(page, "One")
+    expect(page.get_by_role("img", name="Working")).to_be_visible()
+    set_hidden(page, True)
+    for _ in range(3):  # Any question that was on its way is answered, and no other follows.
+        page.clock.run_for(1_000)
+        served.call("GET", "session")
+    served.call("POST", "chats/web/messages", {"text": "Two"})
+    set_hidden(page, False)
+    expect(page.locator(".pending .bubble")).to_have_text(["Two"])
+
+
+def test_a_hidden_tab_frees_its_connection_as_soon_as_another_is_opened(page, served):
+    page.clock.install()
+    page.clock.pause_at(datetime.now(UTC) + timedelta(minutes=1))
+    set_hidden(page, True)
+    with page.expect_event("requestfailed", lambda request: request.url.endswith("/events")):
+        other = page.context.new_page()
+        other.goto(served.url)
+        expect(box(other)).to_be_visible()
+        page.clock.run_for(1_000)
 
 
 def test_the_page_outlives_a_killed_server_and_stays_signed_in(page, served, script, shell):
@@ -247,6 +266,7 @@ def test_mounted_in_the_fastapi_example(visit, vault):
 
             for page in (ann, bob):
                 page.goto(f"{page.url}?chat=lobby")
+            expect(bob.get_by_text("You are in the chat lobby")).to_be_visible()
             exchange(ann, "Hi all")
             expect(bob.get_by_role("article", name="ann")).to_contain_text("Hi all")
             bob.goto(bob.url.replace("lobby", "ann"))

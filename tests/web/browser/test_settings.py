@@ -64,12 +64,13 @@ def test_changes_reach_the_running_runtime_and_the_file(page, script, vault):
     assert script.server.requests[-1].body["messages"][-1]["content"].endswith("to do better.")
 
     open_settings(page)
+    prompt.fill("Name")
     save(page, "retrospection_prompt", "Reset to default")
     expect(prompt).to_have_value(DEFAULT_RETROSPECTION_PROMPT)
     assert "retrospection_prompt" not in file.read_text()
     page.reload()
     save(page, "retrospection_prompt", "Undo reset")
-    expect(prompt).to_have_value("Name one thing\nto do better.")
+    expect(prompt).to_have_value("Name")
     assert "to do better" in file.read_text()
 
 
@@ -151,8 +152,8 @@ def test_with_no_model_the_page_says_how_to_set_one(visit, shell, script, vault)
     assert script.server.requests[0].body["model"] == "small:8b"
 
 
-def test_without_a_vault_the_page_says_what_that_rules_out(visit, shell, script):
-    del shell.env["SMARTHOLE_VAULT"]
+def test_without_a_vault_or_a_key_the_page_says_what_that_rules_out(visit, shell, script):
+    del shell.env["SMARTHOLE_VAULT"], shell.env["SMARTHOLE_MODEL"], shell.env["SMARTHOLE_BASE_URL"]
     page = visit(serve(shell).link)
     expect(page.get_by_text("Nothing is saved")).to_be_visible()
     check_looks(page, "unsaved")
@@ -160,3 +161,9 @@ def test_without_a_vault_the_page_says_what_that_rules_out(visit, shell, script)
     expect(page.get_by_text("changes last until the server stops")).to_be_visible()
     expect(page.get_by_role("switch", name="Memories")).to_be_disabled()
     expect(page.get_by_role("switch", name="Flow state")).to_be_enabled()
+    page.get_by_label("Provider and model").select_option("anthropic")
+    page.get_by_label("Model name").fill("any")
+    save(page, "model")
+    expect(row(page, "model").get_by_role("alert")).to_have_text(
+        "Not saved: this model needs an API key. Start the server again with ANTHROPIC_API_KEY set."
+    )

@@ -6,7 +6,7 @@ import { byId, element, icon } from "./dom.js";
 const MOST_BYTES = 20 * 1024 * 1024;
 const MOST_FILES = 32;
 const PICTURE = /^image\/(png|jpeg|gif|webp)$/; // Not SVG, which can hold a script.
-const PLAIN_TEXT = /\.(md|markdown|txt|log|toml|ya?ml|py|rs|go|sh|ts)$/i;
+const TRUSTED_TYPE = /^(text\/|image\/|application\/(pdf|json)$)/;
 const URL_KEPT_MS = 60_000;
 
 export function checkLimits(files) {
@@ -18,17 +18,26 @@ export function checkLimits(files) {
   }
 }
 
-export function encoded(file) {
-  // A browser knows no type for many text files, and takes .ts for a video.
-  const isText = PLAIN_TEXT.test(file.name) && !file.type.startsWith("text/");
-  const media_type = isText ? "text/plain" : file.type || "application/octet-stream";
+export async function encoded(file) {
+  try {
+    return { name: file.name, media_type: await typeOf(file), content: await base64Of(file) };
+  } catch {
+    throw new Error(`${file.name} can no longer be read.`);
+  }
+}
+
+/** A browser has no type for most code, takes .ts for a video, and on Windows .csv for Excel's. */
+async function typeOf(file) {
+  if (TRUSTED_TYPE.test(file.type)) return file.type;
+  const isText = !/[\0\ufffd]/.test(await file.text());
+  return isText ? "text/plain" : file.type || "application/octet-stream";
+}
+
+function base64Of(file) {
   return new Promise((resolve, reject) => {
     const reader = new FileReader();
-    reader.onerror = () => reject(new Error(`${file.name} can no longer be read.`));
-    reader.onload = () => {
-      const content = reader.result.slice(reader.result.lastIndexOf(",") + 1);
-      resolve({ name: file.name, media_type, content });
-    };
+    reader.onerror = reject;
+    reader.onload = () => resolve(reader.result.slice(reader.result.lastIndexOf(",") + 1));
     reader.readAsDataURL(file);
   });
 }

@@ -81,6 +81,8 @@ export class ChatPage {
       setText(node, session.command ?? "");
     }
     byId("commands").hidden = !session.command;
+    byId("elsewhere").hidden = this.#chat.key === session.key;
+    setText(byId("chat-key"), this.#chat.key);
     byId("unsaved").hidden = session.saved;
     byId("offline").hidden = !outage;
     setText(byId("offline"), outage);

@@ -36,6 +36,10 @@ export class Chat extends EventTarget {
     Object.assign(this, { key, session, self: session.user ?? key });
     this.#path = `chats/${encodeURIComponent(key)}`;
     this.outbox = new Outbox(key, this.#path, { onChange: () => this.#changed() });
+    // A hidden tab stops asking, and meanwhile another may have queued a message.
+    document.addEventListener("visibilitychange", () => {
+      if (this.loaded && !document.hidden) this.#refreshStatus();
+    });
   }
 
   /** Runs until the server refuses, and returns the refusal. */

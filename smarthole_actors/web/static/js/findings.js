@@ -18,6 +18,7 @@ export function findingRow(finding, period, known) {
     `${conversations} of ${of} conversations (${percent(conversations, of)})`,
     too_rare ? "Too few to be sure" : TRENDS[trend],
   ];
+  const said = [...new Set(quotes.map(({ text }) => text))];
   const links = finding.conversation_ids
     .filter((id) => known[id])
     .map((id) => conversationLink({ id, key: known[id].key }, known[id].title || "Untitled"));
@@ -29,7 +30,7 @@ export function findingRow(finding, period, known) {
       element("p.quiet", facts.filter(Boolean).join(" · ")),
       chart(periods, period),
     ),
-    ...quotes.map(({ text }) => element("blockquote.plain", { dir: "auto" }, text)),
+    ...said.map((text) => element("blockquote.plain", { dir: "auto" }, text)),
     fix && element("p", element("strong", "Fix: "), fix),
     links.length > 0 && element("p.links", ...links),
   );

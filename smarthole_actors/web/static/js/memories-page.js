@@ -1,7 +1,7 @@
 // What the assistant remembers of the reader, who can add to it, reword it and remove it.
 
 import { attempt } from "./api.js";
-import { byId, element, setChildren } from "./dom.js";
+import { byId, element, setChildren, setText } from "./dom.js";
 import { day } from "./time.js";
 
 const KINDS = {
@@ -42,6 +42,8 @@ export class MemoriesPage {
     });
     this.#rows = new Map(rows);
     setChildren(byId("memory-list"), [...this.#rows.values()]);
+    const isOwn = session.user !== null || this.#chat.key === session.key;
+    setText(byId("remembered-of"), isOwn ? "you" : this.#chat.key);
     byId("no-memories").hidden = memories.length > 0;
     byId("memories-off").hidden = session.memories;
     byId("remember").hidden = !session.memories;

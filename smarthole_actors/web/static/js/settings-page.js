@@ -106,7 +106,10 @@ class Row {
 
     form.onsubmit = (event) => {
       event.preventDefault();
-      this.#save(this.#field.read());
+      for (const each of form.querySelectorAll("[required]")) {
+        if (!each.value.trim()) each.value = "";
+      }
+      if (form.reportValidity()) this.#save(this.#field.read());
     };
     form.oninput = () => {
       this.#edited = this.#field.read() !== this.#base;
@@ -116,14 +119,23 @@ class Row {
     };
     this.#beforeReset = stored("localStorage", `before-reset:${this.#name}`);
     form.querySelector("[data-reset]")?.addEventListener("click", () => {
-      this.#beforeReset.set(this.#field.read() ?? "");
+      // Both, since the box may have been emptied or half rewritten first.
+      const [saved, typed] = [this.#settings[this.#name], this.#field.read()];
+      this.#beforeReset.set(JSON.stringify({ saved, typed }));
       this.#save(null);
     });
-    form.querySelector("[data-undo]")?.addEventListener("click", () => {
-      this.#field.write(this.#beforeReset.get());
-      this.#edited = true;
-      this.#save(this.#field.read());
-    });
+    form.querySelector("[data-undo]")?.addEventListener("click", () => this.#undoReset());
+  }
+
+  async #undoReset() {
+    const { saved, typed } = JSON.parse(this.#beforeReset.get());
+    this.#field.write(saved);
+    this.#edited = true;
+    await this.#save(saved);
+    if (!typed?.trim() || typed === saved) return;
+    this.#field.write(typed);
+    this.#edited = true;
+    this.#adjust();
   }
 
   /** What is being typed stays as it is. */
@@ -210,6 +222,10 @@ class Row {
       const shown = this.#field.describe?.(saved) ?? String(saved ?? "");
       const quoted = shown.length > LONGEST_QUOTED ? `${shown.slice(0, LONGEST_QUOTED)}…` : shown;
       return `Not saved: this was changed to “${quoted}” meanwhile. Save again to replace that.`;
+    }
+    const variable = /needs an API key: set (\w+)/.exec(message)?.[1];
+    if (variable) {
+      return `Not saved: this model needs an API key. Start the server again with ${variable} set.`;
     }
     const labelOf = (name) => document.querySelector(`[data-setting="${name}"] label`)?.textContent;
     return message

@@ -10,14 +10,18 @@ const usedSince = new Set();
 /** Sends "change" when `mayStream` may have another answer. */
 export const tabs = new EventTarget();
 
-export const mayStream = () => usedSince.size < STREAMING_TABS;
+/** A hidden tab gives way to any other, since those no longer count it. */
+export const mayStream = () => usedSince.size < (document.hidden ? 1 : STREAMING_TABS);
 
 function claim() {
   usedSince.clear();
   channel.postMessage({ tab: self, streams: true });
 }
 
-const resign = () => channel.postMessage({ tab: self, streams: false });
+function resign() {
+  channel.postMessage({ tab: self, streams: false });
+  tabs.dispatchEvent(new Event("change"));
+}
 
 channel.onmessage = ({ data }) => {
   usedSince[data.streams ? "add" : "delete"](data.tab);
