@@ -7,6 +7,7 @@ import os
 import re
 import secrets
 import shlex
+import shutil
 import socket
 import subprocess
 import sys
@@ -194,8 +195,7 @@ def _keep_token(file: Path, token: str) -> None:
 def _command_without_model(vault: Path | None) -> str:
     """As it was typed, but with a vault that is right from any folder."""
     program, *given = sys.argv
-    by_module = Path(program).name == "__main__.py"
-    words = [sys.executable, "-m", "smarthole_actors"] if by_module else [Path(program).name]
+    words = _program(Path(program))
     arguments = iter(given)
     for argument in arguments:
         if argument in _FLAGS_TO_REPLACE:
@@ -204,6 +204,15 @@ def _command_without_model(vault: Path | None) -> str:
             words.append(argument)
     words += ["--vault", str(vault or Path("notes").resolve())]
     return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _program(started: Path) -> list[str]:
+    """By its name alone only if the shell finds it so: its environment may not be active."""
+    if started.name == "__main__.py":
+        return [sys.executable, "-m", "smarthole_actors"]
+    found = shutil.which(started.name)
+    on_path = found is not None and Path(found).parent.resolve() == started.parent.resolve()
+    return [started.name if on_path else str(started.absolute())]
 
 
 def _announce(host: str, port: int, token: str | None, settings: Settings | None) -> None:

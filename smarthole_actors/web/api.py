@@ -84,11 +84,14 @@ class ApiCall:
     def key(self) -> str:
         """The key in the path, which the visitor must be allowed."""
         key: str = self.request.path_params["key"]
-        may_use = self.access.may_use
-        # Compared with True, since the result of an async function would count as a yes.
-        if key != self.access.key and not (may_use and may_use(key) is True):
+        if not self.may_use(key):
             raise HTTPException(403, "You may not use this chat.")
         return key
+
+    def may_use(self, key: str) -> bool:
+        may_use = self.access.may_use
+        # Compared with True, since the result of an async function would count as a yes.
+        return key == self.access.key or (may_use is not None and may_use(key) is True)
 
     def user(self) -> str:
         """Who the visitor is in the chat that the path names."""

@@ -32,7 +32,10 @@ async def jobs(call: ApiCall) -> Response:
     failed = [job for job in found if job.state == "failed"]
     owed = [job for job in found if job.state != "failed"]
     shown = failed[:JOBS_SHOWN] + owed[:JOBS_SHOWN]
-    return call.reply_in_full({"failed": len(failed), "owed": len(owed), "jobs": shown})
+    chats = sorted(filter(call.may_use, {job.key for job in shown}))
+    return call.reply_in_full(
+        {"failed": len(failed), "owed": len(owed), "jobs": shown, "chats": chats}
+    )
 
 
 async def retry_jobs(call: ApiCall) -> Response:
@@ -46,7 +49,9 @@ async def findings(call: ApiCall) -> Response:
     runtime = call.as_operator()
     found = await runtime.findings(ask_model=call.request.method == "POST")
     ids = {id_ for each in found.ranked for id_ in each.conversation_ids[:LINKS_PER_FINDING]}
-    return call.reply_in_full({"findings": found, "conversations": await _locate(runtime, ids)})
+    located = await _locate(runtime, ids)
+    usable = {id_: each for id_, each in located.items() if call.may_use(each["key"])}
+    return call.reply_in_full({"findings": found, "conversations": usable})
 
 
 async def pending(call: ApiCall) -> Response:

@@ -1,6 +1,9 @@
+import os
+import shlex
 import shutil
 import signal
 import socket
+import sysconfig
 
 import httpx
 import pytest
@@ -42,6 +45,16 @@ def test_the_token_is_kept_privately_outside_the_vault_until_it_is_renewed(shell
     assert renewed.link.endswith(kept.read_text())
     command = renewed.call("GET", "session").json()["command"]
     assert command.endswith(f" serve --port {first.port} --vault {vault}")
+
+
+@pytest.mark.parametrize("active", [True, False])
+def test_the_command_that_it_advises_runs_in_the_same_shell(shell, monkeypatch, active):
+    scripts = sysconfig.get_path("scripts")
+    program = shutil.which("smarthole-actors", path=scripts)
+    monkeypatch.setattr("tests.cli.harness.COMMAND", [os.path.relpath(program, shell.folder)])
+    served = serve(shell, PATH=scripts if active else str(shell.folder))
+    advised = shlex.split(served.call("GET", "session").json()["command"])[0]
+    assert os.path.normpath(advised) == ("smarthole-actors" if active else program)
 
 
 def test_flags_and_variables_fix_their_settings_and_no_secret_is_shown(shell, model, vault):

@@ -1,6 +1,8 @@
-from smarthole_actors.web import Access
+from smarthole_actors import open_runtime
+from smarthole_actors.web import Access, ChatApp
+from tests.hosts import obey
 from tests.support import real_time
-from tests.web.serving import events, serving
+from tests.web.serving import events, listening, serving
 
 
 def by_name(request):
@@ -81,8 +83,30 @@ async def test_the_operators_routes_answer_without_a_vault_too(configure):
         (conversation,) = await runtime.history("ann")
         found = (await client.get("/api/findings")).json()
         assert (await client.get("/api/pending")).json() == {"changes": []}
-        assert (await client.get("/api/jobs")).json() == {"failed": 0, "owed": 0, "jobs": []}
+        jobs = (await client.get("/api/jobs")).json()
+        assert jobs == {"failed": 0, "owed": 0, "jobs": [], "chats": []}
         assert (await client.get("/api/chats/ann/memories")).json() == {"memories": []}
         assert (await client.post("/api/pending/reject", json={"id": "x"})).status_code == 422
     assert [each["kind"] for each in found["findings"]["ranked"]] == ["failed_turn"]
     assert found["conversations"] == {conversation.id: {"key": "ann", "title": "fail"}}
+
+
+@real_time
+async def test_an_operator_is_led_only_to_the_chats_that_they_may_use():
+    async def archive(_context):
+        raise ValueError("refused")
+
+    app = ChatApp(authorize=by_name)
+    async with (
+        listening(app) as client,
+        open_runtime(responder=obey, reflections=[archive]) as runtime,
+        app.attach(runtime),
+    ):
+        for key in ("room", "ann"):
+            await runtime.tell(key, "fail")
+            await runtime.end(key)
+        await runtime.wait_settled()
+        jobs, found = [(await client.get(f"/api/{each}")).json() for each in ("jobs", "findings")]
+    assert (len(jobs["jobs"]), jobs["chats"]) == (2, ["room"])
+    assert found["findings"]["conversations"] == 2
+    assert [each["key"] for each in found["conversations"].values()] == ["room"]

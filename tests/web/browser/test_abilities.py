@@ -156,6 +156,10 @@ def test_the_operator_sees_findings_approves_lessons_and_retries_jobs(enter, vau
         answer["findings"]["ranked"][0]["periods"][:-1] = days
         route.fulfill(json=answer)
 
+    def with_other_diffs(route):
+        changes = route.fetch().json()["changes"]
+        route.fulfill(json={"changes": [it | {"diff": f"{it['diff']}+later"} for it in changes]})
+
     owner = enter("owner", viewport={"width": 1180, "height": 1100})
     owner.route("**/findings", with_earlier_days)
     go_to(owner, "Learning")
@@ -174,6 +178,10 @@ def test_the_operator_sees_findings_approves_lessons_and_retries_jobs(enter, vau
     check_looks(owner, "diff")
     button(address, "Edit").click()
     address.get_by_label("Wording").fill("Read the address back before shipping.")
+    owner.route("**/pending", with_other_diffs)
+    owner.evaluate("window.dispatchEvent(new Event('focus'))")  # Back from another window.
+    expect(address.locator(".diff")).to_contain_text("+later")
+    expect(address.get_by_label("Wording")).to_have_value("Read the address back before shipping.")
     button(address, "Approve").click()
     expect(changes).to_have_count(1)
     button(changes, "Reject").click()

@@ -162,6 +162,21 @@ def test_a_late_retrospection_lands_below_its_own_conversation(page, script, ser
     assert len(entries(vault)) == 1
 
 
+def test_a_failed_review_shows_on_the_learning_page_and_not_in_the_chat(page, script, served):
+    served.call("PATCH", "settings", {"enable_conversation_retrospection": True})
+    script.reviews.append(Fail(400, "The key was revoked"))
+    exchange(page, "Hello")
+    button(page, "End conversation").click()
+    page.get_by_role("link", name="Learning").click()
+    expect(page.locator("#job-list")).to_contain_text("The key was revoked")
+    expect(page.locator("#learning-count")).to_have_text("1")
+    expect(page.locator("#chat")).not_to_contain_text(re.compile("revoked|failed"))
+    check_looks(page, "failed-review")
+    button(page, "Retry").click()
+    page.get_by_role("link", name="Back to the chat").click()
+    expect(bubbles(page)).to_have_text(["Hello", "re Hello", "Nothing to improve."])
+
+
 def test_an_idle_conversation_counts_down_and_ends_by_itself(page, served):
     served.call("PATCH", "settings", {"idle_timeout": 3, "enable_conversation_retrospection": True})
     send(page, "Hello")

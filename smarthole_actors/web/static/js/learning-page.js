@@ -51,14 +51,23 @@ export class LearningPage {
 
   async #loadPending() {
     const { changes } = await call("GET", "pending");
-    this.#list("pending-list", changes, (change) => this.#pendingRow(change));
+    // A diff holds the present time, so it is no part of what tells a row from another.
+    const rows = changes.map((change) => ({ ...change, diff: Boolean(change.diff) }));
+    const nodes = this.#list("pending-list", rows, (change) => this.#pendingRow(change));
+    changes.forEach(({ diff }, at) =>
+      nodes[at].querySelector(".diff")?.replaceChildren(...diffLines(diff)),
+    );
     byId("no-pending").hidden = changes.length > 0;
     this.#showCount({ pending: changes.length });
   }
 
   async #loadJobs() {
-    const { jobs, failed, owed } = await call("GET", "jobs");
-    const rows = jobs.map((job) => ({ ...job, state: stateOf(job) }));
+    const { jobs, failed, owed, chats } = await call("GET", "jobs");
+    const rows = jobs.map((job) => ({
+      ...job,
+      state: stateOf(job),
+      mayOpen: chats.includes(job.key),
+    }));
     this.#list("job-list", rows, (job) => this.#jobRow(job));
     const counts = [failed && `${failed} failed`, owed && `${owed} waiting`].filter(Boolean);
     setText(byId("job-count"), counts.join(", "));
@@ -91,6 +100,7 @@ export class LearningPage {
     });
     this.#rows[id] = new Map(rows);
     setChildren(byId(id), [...this.#rows[id].values()]);
+    return rows.map(([, node]) => node);
   }
 
   #showCount(counts) {
@@ -106,9 +116,10 @@ export class LearningPage {
     });
   }
 
-  #jobRow({ id, kind, key, conversation_id, state, error }) {
+  #jobRow({ id, kind, key, conversation_id, state, error, mayOpen }) {
     const retry = element("button.button", { onclick: () => this.#retry([id]) }, "Retry");
-    const link = conversationLink({ key, id: conversation_id }, `Conversation in ${key}`);
+    const place = `Conversation in ${key}`;
+    const link = mayOpen ? conversationLink({ key, id: conversation_id }, place) : place;
     return element(
       "li.row",
       element("header", element("h3", JOBS[kind] ?? kind), element("span.tag", state)),
@@ -127,10 +138,11 @@ export class LearningPage {
       hidden: true,
     });
     const changes = diff && element("summary", icon("fold"), element("span", "Show the diff"));
+    const lines = element("pre.diff", { tabIndex: 0, ariaLabel: "What approving changes" });
     const shown = element(
       "div",
       element("p.plain", { dir: "auto" }, text),
-      changes && element("details.tools", changes, diffView(diff)),
+      changes && element("details.tools", changes, lines),
     );
     const decide = (verdict, body) =>
       attempt(problem, async () => {
@@ -172,16 +184,15 @@ function stateOf({ state, next_try, error }) {
   return error ? "Trying again" : "Waiting";
 }
 
-function diffView(diff) {
+function diffLines(diff) {
   const lines = diff.trimEnd().split("\n");
   const isFileHeader = (at) => lines[at]?.startsWith("--- ") && lines[at + 1]?.startsWith("+++ ");
-  const nodes = lines.map((line, at) => {
+  return lines.map((line, at) => {
     if (isFileHeader(at) || isFileHeader(at - 1) || line.startsWith("@@")) {
       return element("span.place", line);
     }
     return element({ "+": "ins", "-": "del" }[line[0]] ?? "span", line || " ");
   });
-  return element("pre.diff", { tabIndex: 0, ariaLabel: "What approving changes" }, ...nodes);
 }
 
 const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
