@@ -119,7 +119,7 @@ def api():
 
 
 @contextmanager
-def running_bot(vault, api, printed, nudge_after="1h", stop=signal.SIGKILL):
+def running_bot(vault, api, printed, nudge_after=3_600, stop=signal.SIGKILL):
     """Yields a function that posts an update as Telegram does, and returns the answer's text."""
     command = [sys.executable, EXAMPLE, vault, f"--staff-chat={STAFF}", "--port=0"]
     command += [f"--api=http://127.0.0.1:{api.server_port}", f"--nudge-after={nudge_after}"]
@@ -146,7 +146,7 @@ def running_bot(vault, api, printed, nudge_after="1h", stop=signal.SIGKILL):
 def test_carts_refunds_handoffs_and_nudges_outlast_kills(tmp_path, api):
     printed = []
     tea, cake = says(ANN, "/add tea"), says(ANN, "/add cake")
-    with running_bot(tmp_path, api, printed, nudge_after="1h") as post:
+    with running_bot(tmp_path, api, printed) as post:
         with pytest.raises(httpx.HTTPStatusError, match="401"):
             post(says(ANN, "/add coffee"), secret="wrong")
         api.refusals[BOB].append({"error_code": 403, "description": "Forbidden: blocked"})
@@ -189,7 +189,7 @@ def test_carts_refunds_handoffs_and_nudges_outlast_kills(tmp_path, api):
         assert "refunded: $4" in post(presses(request, "Approve"))
         assert api.next_text(BOB) == "Order 1 is refunded: $4."
 
-    with running_bot(tmp_path, api, printed, nudge_after="2s") as post:
+    with running_bot(tmp_path, api, printed, nudge_after=2) as post:
         assert "refunded: $4" in post(presses(request, "Deny"))
         post(says(STAFF, "/done", reply_to_message=call))
         assert api.after_repeats(BOB).startswith("The bot is back.")
@@ -205,7 +205,7 @@ def test_carts_refunds_handoffs_and_nudges_outlast_kills(tmp_path, api):
 
 @virtual_time
 async def test_a_refund_waits_a_day_and_a_customer_who_writes_is_not_nudged(capsys):
-    shop = runpy.run_path(str(EXAMPLE))["Shop"]("staff", "10m")
+    shop = runpy.run_path(str(EXAMPLE))["Shop"]("staff", 600)
     async with open_simulation(Settings(approval_timeout="1d"), responder=shop.respond) as run:
 
         async def say(key, text):
@@ -226,3 +226,28 @@ async def test_a_refund_waits_a_day_and_a_customer_who_writes_is_not_nudged(caps
     assert too_late.text == "Sorry, the refund of order 1 was not approved."
     assert capsys.readouterr().out == "Paid back $4 (refund-ann-1)\n"
     assert not any(each.timer for whole in run.run.conversations for each in whole.messages)
+
+
+@virtual_time
+async def test_an_edit_mends_a_typo_but_not_an_order_that_was_placed():
+    shop = runpy.run_path(str(EXAMPLE))["Shop"]("staff", 600)
+    async with open_simulation(responder=shop.respond) as run:
+
+        async def say(number, text, edited=False):
+            return (await run.runtime.ask("ann", text, data={"id": number, "edited": edited})).text
+
+        await say(1, "/add taa")
+        assert await say(1, "/add tea", edited=True) == "Your cart: tea ($4)."
+        await say(2, "/odrer")
+        assert "new message" in await say(2, "/order", edited=True)
+        await say(3, "/order")
+        assert "changes nothing" in await say(1, "/add cake", edited=True)
+        assert await say(4, "/cart") == "Your cart: nothing ($0)."
+
+
+def test_it_does_not_start_with_an_empty_secret(tmp_path, api):
+    command = [sys.executable, EXAMPLE, tmp_path, f"--staff-chat={STAFF}", "--port=0"]
+    command += [f"--api=http://127.0.0.1:{api.server_port}"]
+    variables = {**os.environ, "TELEGRAM_TOKEN": TOKEN, "WEBHOOK_SECRET": ""}
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    assert (done.returncode, "WEBHOOK_SECRET" in done.stderr) == (2, True)

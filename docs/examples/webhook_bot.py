@@ -1,5 +1,6 @@
 """A shop's support bot for Telegram, on aiogram. It needs no database beside the vault.
 
+    pip install "aiogram>=3.13"
     export TELEGRAM_TOKEN=... WEBHOOK_SECRET=...
     python webhook_bot.py VAULT --staff-chat=-100123 --port=8080
 
@@ -65,7 +66,7 @@ class Shop:
 
     runtime: Runtime
 
-    def __init__(self, staff_chat: str, nudge_after: str) -> None:
+    def __init__(self, staff_chat: str, nudge_after: float) -> None:
         self.staff_chat = staff_chat
         self.nudge_after = nudge_after
 
@@ -82,28 +83,32 @@ class Shop:
         if state.get("with_staff"):
             await self.tell_staff(turn, f"Edited: {turn.text}" if sent["edited"] else turn.text)
             return None
-        reply = await self.obey(turn, str(sent["id"]), sent["edited"])
+        reply = await self.obey(turn, sent["id"], sent["edited"])
         if state["cart"] and not state.get("with_staff"):
             turn.schedule("nudge", after=self.nudge_after, unless_message=True)
         else:
             turn.unschedule("nudge")
         return reply
 
-    async def obey(self, turn: Turn, message: str, edited: bool) -> str | None:
+    async def obey(self, turn: Turn, message: int, edited: bool) -> str | None:
         # The cart has a line for each message, so that editing a message changes its line.
         cart, orders = turn.state.setdefault("cart", {}), turn.state.setdefault("orders", {})
-        if edited and cart.pop(message, None) is None:
-            return "Editing that message changes nothing. Please send a new one."
+        if edited and message <= turn.state.get("last_order_message", 0):
+            return "That order has been placed, so editing changes nothing."
+        had_a_line = cart.pop(str(message), None) is not None
         match turn.text.lower().split():
             case ["/add", item] if item in PRICES:
-                cart[message] = item
+                cart[str(message)] = item
                 return describe(cart)
-            case words if edited or words == ["/cart"]:
+            case words if had_a_line or words == ["/cart"]:
                 return describe(cart)
+            case _ if edited:
+                return "An edit can only change your cart. Please send that as a new message."
             case ["/order"] if cart:
                 number = str(len(orders) + 1)
                 orders[number] = {"amount": total(cart), "status": "paid"}
                 cart.clear()
+                turn.state["last_order_message"] = message
                 return f"Thank you. That is order {number}."
             case ["/refund", number] if number in orders:
                 return self.request_refund(turn, number)
@@ -265,6 +270,10 @@ if __name__ == "__main__":
     parser.add_argument("vault")
     parser.add_argument("--staff-chat", type=int, required=True, help="the id of the staff's group")
     parser.add_argument("--port", type=int, default=8080)
-    parser.add_argument("--nudge-after", default="10m")
+    parser.add_argument("--nudge-after", type=float, default=600, help="seconds")
     parser.add_argument("--api", default="https://api.telegram.org", help="a Bot API server")
-    asyncio.run(main(parser.parse_args()))
+    arguments = parser.parse_args()
+    # With an empty secret, aiogram would take updates from anyone, and so approvals of refunds.
+    if not (os.environ.get("TELEGRAM_TOKEN") and os.environ.get("WEBHOOK_SECRET")):
+        parser.error("set TELEGRAM_TOKEN and WEBHOOK_SECRET")
+    asyncio.run(main(arguments))
