@@ -9,6 +9,7 @@ import pytest
 
 from tests.hosts import retrospections
 from tests.llm.fake_server import Hang, Say, fake_server
+from tests.llm.wire_rules import CHECK_REQUEST
 from tests.support import ROOT
 
 EXAMPLES = ROOT / "docs" / "examples"
@@ -51,7 +52,10 @@ def test_it_streams_counts_records_tools_and_keeps_its_history(name, with_vault,
         pytest.skip(f"{FRAMEWORKS[name]} is not installed")
     example = EXAMPLES / f"{name}_responder.py"
     assert len(example.read_text().splitlines()) < 50
-    script = [Say(calls=[("in_stock", {"item": item})]) for item in ("teas", "tea")]
+    tries = ({"item": "teas"}, {"item": "tea"}, '{"item": ')
+    if name == "openai_agents":  # It sends broken JSON back as it came, which OpenAI accepts.
+        monkeypatch.setitem(CHECK_REQUEST, "openai", id)
+    script = [Say(calls=[("in_stock", arguments)]) for arguments in tries]
     with fake_server(*script, "We have twelve.", Hang("Well, "), "Come again.") as server:
         for variable, value in {
             "OPENAI_AGENTS_DISABLE_TRACING": "1",
@@ -66,13 +70,14 @@ def test_it_streams_counts_records_tools_and_keeps_its_history(name, with_vault,
         command = [sys.executable, "-c", HOST, example, with_vault().vault]
         text, pieces, calls, tokens, last_tokens = json.loads(subprocess.check_output(command))
     assert text == "".join(pieces) == "We have twelve."
-    assert calls == [
+    assert [failed for *_, failed in calls] == [True, False, True]
+    assert calls[:2] == [
         ["in_stock", {"item": "teas"}, None, True],
         ["in_stock", {"item": "tea"}, "12", False],
     ]
-    assert tokens == 3 * last_tokens > 0
-    before, after = (server.requests[number].body["messages"] for number in (2, 4))
-    assert [each["role"] for each in before] == ["user", *["assistant", "tool"] * 2]
-    assert after[:5] == before
-    assert [each["content"] for each in after[5:]] == ["We have twelve.", "And mugs?", "…", "Bye"]
+    assert tokens == 4 * last_tokens > 0
+    before, after = (server.requests[number].body["messages"] for number in (3, 5))
+    assert [each["role"] for each in before] == ["user", *["assistant", "tool"] * 3]
+    assert after[:7] == before
+    assert [each["content"] for each in after[7:]] == ["We have twelve.", "And mugs?", "…", "Bye"]
     assert "There is no teas" in retrospections(with_vault())

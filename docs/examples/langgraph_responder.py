@@ -23,7 +23,7 @@ async def think(state: MessagesState) -> dict:
 
 model = ChatOpenAI(model=os.environ.get("MODEL", "gpt-4.1-mini"), stream_usage=True)
 builder = StateGraph(MessagesState).add_node(think).set_entry_point("think")
-builder.add_node(ToolNode([in_stock], handle_tool_errors=LookupError)).add_edge("tools", "think")
+builder.add_node(ToolNode([in_stock], handle_tool_errors=True)).add_edge("tools", "think")
 graph = builder.add_conditional_edges("think", tools_condition).compile()  # No checkpointer.
 
 

@@ -1,9 +1,10 @@
 """An openai-agents agent as the responder: `open_runtime(settings, responder=respond)`."""
 
+import json
 import os
+from contextlib import suppress
 
 import agents
-from pydantic_core import from_json
 
 from smarthole_actors import Turn
 
@@ -35,7 +36,9 @@ async def respond(turn: Turn) -> None:
                 case object(type="response.output_text.delta", delta=text):
                     await turn.emit(text)
                 case agents.ToolCallItem(raw_item=call):
-                    calls[call.call_id] = call.name, from_json(call.arguments or "{}")
+                    calls[call.call_id] = call.name, call.arguments
+                    with suppress(ValueError):  # A model's JSON may be broken.
+                        calls[call.call_id] = call.name, json.loads(call.arguments)
                 case agents.ToolCallOutputItem(raw_item={"call_id": id_}, output=output):
                     outcome = {"error" if str(output).startswith("Error: ") else "result": output}
                     turn.record_tool_call(*calls[id_], **outcome)
