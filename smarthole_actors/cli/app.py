@@ -15,7 +15,7 @@ COMMANDS = {
     ),
     "replay": ("replay:replay", "Write one retrospection for each recorded conversation."),
     "findings": ("findings:findings", "Rank what to fix first, across all conversations."),
-    "chat": ("chat:chat", "Talk to the built-in agent, or to a cluster's responder."),
+    "chat": ("chat:chat", "Talk to the built-in agent, your own responder or a cluster."),
     "history": ("history:history", "List conversations, or show one."),
     "serve": ("serve:serve", "Serve the chat view, its settings page and the HTTP API."),
     "weekly": ("weekly:weekly", "Review a week of the vault's notes."),

@@ -1,4 +1,4 @@
-"""`chat`: the built-in agent, or a cluster's responder, in a terminal."""
+"""`chat`: the built-in agent, the host's responder or a cluster, in a terminal."""
 
 import asyncio
 import functools
@@ -10,11 +10,11 @@ from contextlib import asynccontextmanager, nullcontext, suppress
 from typing import Annotated
 
 import anyio
+import regex
 import typer
 from anyio.abc import TaskStatus
 
 from smarthole_actors.actors.supervisor import open_nursery
-from smarthole_actors.agent import Agent
 from smarthole_actors.agent.assistant import assistant
 from smarthole_actors.agent.mcp import open_mcp_tools
 from smarthole_actors.cli.command import (
@@ -42,11 +42,13 @@ from smarthole_actors.cli.options import (
     RetrospectionOption,
     VaultOption,
     leave_to_workers,
+    load_code,
     load_settings,
 )
 from smarthole_actors.cli.prompts import at_terminal, line_reader
 from smarthole_actors.cluster import Cluster, connect
 from smarthole_actors.conversation.lifecycle import decision_id
+from smarthole_actors.conversation.turn import Responder
 from smarthole_actors.errors import InvalidInput, InvalidSettings, TurnFailed, ViewLagged
 from smarthole_actors.events import (
     ApprovalChanged,
@@ -72,6 +74,8 @@ _KEYS_TO_PRESS = "/end ends the conversation, Ctrl-C stops a reply, and /quit or
 _WAITING = "Waiting for the retrospection. Ctrl-C leaves now."
 _HOW_TO_DECIDE = "Answer /approve, or /deny and if you like a reason. Other lines are messages."
 _POLL_SECONDS = 0.2
+# These would hide or reorder part of what a person approves.
+_INVISIBLE = regex.compile(r"[\p{Cf}\p{Default_Ignorable_Code_Point}]")
 _ENDINGS = {"explicit": "The conversation ended.", "idle": "The conversation went idle and ended."}
 
 
@@ -83,6 +87,10 @@ async def chat(
     retrospection: RetrospectionOption = None,
     idle_timeout: IdleTimeoutOption = None,
     mcp: McpOption = None,
+    responder: Annotated[
+        str | None,
+        typer.Option(metavar="MODULE:NAME", help="Your responder, in place of the built-in agent."),
+    ] = None,
     cluster: ClusterOption = None,
     key: Annotated[
         str | None, typer.Option(metavar="NAME", help="With --cluster, the chat to join.")
@@ -95,30 +103,34 @@ async def chat(
         "enable_conversation_retrospection": retrospection,
         "idle_timeout": idle_timeout,
     }
+    if responder is not None and (mcp or cluster is not None):
+        raise InvalidSettings("--responder cannot go with --mcp or --cluster.")
     if cluster is not None:
         leave_to_workers(flags, mcp)
         return await _chat_with_cluster(cluster, _KEY if key is None else key)
     if key is not None:
         raise InvalidInput("--key needs --cluster.")
     settings = load_settings(None, **flags)
-    async with open_mcp_tools(mcp or ()) as tools:
-        return await _chat_here(settings, assistant(settings, tools))
-
-
-async def _chat_here(settings: Settings, agent: Agent) -> ExitStatus:
+    if responder is not None:
+        return await _chat_here(settings, load_code("--responder", responder), responder)
     if settings.model == "offline":
         raise InvalidSettings(
             "chat needs a model. Pass --model anthropic:NAME, or --model openai:NAME with "
             "--base-url for a local server, or set SMARTHOLE_MODEL."
         )
+    async with open_mcp_tools(mcp or ()) as tools:
+        return await _chat_here(settings, assistant(settings, tools), settings.model)
+
+
+async def _chat_here(settings: Settings, responder: Responder, name: str) -> ExitStatus:
     storage = functools.partial(open_storage, owner="chat")
-    blueprint = Blueprint(settings.replace(on_busy="queue"), agent, storage=storage)
+    blueprint = Blueprint(settings.replace(on_busy="queue"), responder, storage=storage)
     # The printer outlives the runtime, to show what finishes while that drains.
     async with open_nursery() as tasks, assemble(blueprint) as runtime:
         printer = _EventPrinter(runtime, _KEY)
         left_unanswered = await tasks.start(printer.follow)
         with until_terminated() as scope:
-            all_went_well = await _LocalChat(runtime, _KEY, printer).run(left_unanswered)
+            all_went_well = await _LocalChat(runtime, _KEY, printer).run(name, left_unanswered)
     if scope.cancelled_caught:
         return ExitStatus.TERMINATED
     return ExitStatus.DONE if all_went_well or at_terminal() else ExitStatus.FAILED
@@ -140,6 +152,7 @@ class _EventPrinter:
 
     Attributes:
         approvals: Those that wait, by id. The user is asked about one at a time, the oldest.
+        asked: The id of the last one that was shown. No other may be decided here.
     """
 
     def __init__(self, runtime: Runtime | Cluster, key: str) -> None:
@@ -147,7 +160,7 @@ class _EventPrinter:
         self._key = key
         self._outcomes: asyncio.Queue[Outcome] = asyncio.Queue()
         self._held: list[Retrospection | Reply] = []
-        self._asked: str | None = None
+        self.asked: str | None = None
         self.approvals: dict[str, Approval] = {}
         self._mid_reply = self._streamed = self._deciding = self._by_timer = False
         self.cursor = ""
@@ -177,10 +190,11 @@ class _EventPrinter:
     def ask_for_approval(self) -> None:
         """The arguments are shown whole, since they are what is approved."""
         approval = next(iter(self.approvals.values()), None)
-        if approval is not None and approval.id != self._asked and not self._deciding:
-            self._asked = approval.id
+        if approval is not None and approval.id != self.asked and not self._deciding:
+            self.asked = approval.id
             arguments = json.dumps(approval.arguments, ensure_ascii=False)
-            say(f"Approve {one_line(approval.tool, 200)} {arguments}?", "bold yellow")
+            question = f"Approve {one_line(approval.tool, 200)} {arguments}?"
+            say(_INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], question), "bold yellow")
             say(_HOW_TO_DECIDE, "dim")
 
     def _under_way(self) -> int:
@@ -284,8 +298,9 @@ class _TerminalChat(ABC):
             self._printer.ask_for_approval()
 
     async def _decide(self, approve: bool, reason: str | None) -> None:
-        if (waiting := next(iter(self._printer.approvals), None)) is None:
-            say("Nothing waits for approval.", "dim")
+        waiting, approvals = self._printer.asked, self._printer.approvals
+        if waiting is None or waiting not in approvals:
+            say("That is settled already." if approvals else "Nothing waits for approval.", "dim")
             return
         try:
             async with self._stoppable():
@@ -330,12 +345,12 @@ class _TerminalChat(ABC):
 class _LocalChat(_TerminalChat):
     _chats: Runtime
 
-    async def run(self, left_unanswered: int) -> bool:
+    async def run(self, name: str, left_unanswered: int) -> bool:
         """Returns whether every message was answered and no job failed."""
         runtime = self._chats
         failed_before = {job.id for job in await runtime.jobs() if job.error}
         if at_terminal():
-            self._greet()
+            self._greet(name)
         for _ in range(left_unanswered):
             say("Answering the message that the last chat left unanswered.", "dim")
             await self._await_reply()
@@ -352,9 +367,9 @@ class _LocalChat(_TerminalChat):
     async def _is_open(self) -> bool:
         return bool(self._chats.statistics().open_conversations)
 
-    def _greet(self) -> None:
+    def _greet(self, name: str) -> None:
         settings = self._chats.settings
-        say(f"Chatting with {settings.model}.", "bold")
+        say(f"Chatting with {name}.", "bold")
         say(_KEYS_TO_PRESS, "dim")
         if not settings.enable_conversation_retrospection:
             say("Retrospection is off. Turn it on with --retrospection.", "dim")

@@ -5,6 +5,7 @@ import pytest
 
 from smarthole_actors import Runtime, Settings, open_runtime
 from smarthole_actors.cli import chat
+from tests.cli.test_chat import CTRL_D, ENTER, PROMPT
 
 
 async def clerk(turn):
@@ -39,7 +40,7 @@ def converse(monkeypatch, capsys):
                 await runtime.ask("chat", text)
             printer = chat._EventPrinter(runtime, "chat")
             await tasks.start(printer.follow)
-            assert await chat._LocalChat(runtime, "chat", printer).run(0)
+            assert await chat._LocalChat(runtime, "chat", printer).run("clerk", 0)
 
     def converse(*steps, before=(), responder=clerk):
         anyio.run(run, iter(steps), before, responder)
@@ -98,3 +99,58 @@ def test_it_shows_timers_and_keeps_what_is_sent_out_of_a_reply(converse):
         "assistant: Your parcel is here.",
         "The conversation ended.",
     ]
+
+
+def test_an_answer_never_goes_to_an_approval_that_was_not_shown(converse):
+    deciding, typed = anyio.Event(), anyio.Event()
+
+    async def slow_clerk(turn):
+        if turn.decision:
+            deciding.set()
+            await typed.wait()
+        return await clerk(turn)
+
+    async def someone_else_denies_the_first(runtime):
+        (conversation,) = await runtime.history("chat")
+        first = conversation.approvals[0].id
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(lambda: runtime.decide("chat", first, approve=False))
+            await deciding.wait()
+            await anyio.wait_all_tasks_blocked()
+            tasks.cancel_scope.cancel()
+        typed.set()
+
+    steps = ("refund A B", someone_else_denies_the_first, "/approve", Runtime.wait_settled)
+    shown = converse(*steps, responder=slow_clerk)
+    assert "That is settled already." in shown
+    assert shown[-2:] == ['Approve refund "B"?', "The conversation ended."]
+
+
+BOT = """
+async def respond(turn):
+    if turn.decision:
+        return f"Paid: {turn.decision.approved}"
+    turn.request_approval("pay", {"to": "Zo\\u00eb\\u202e"})
+    return "One moment."
+"""
+
+
+def test_the_hosts_responder_asks_at_a_terminal_and_again_after_a_kill(shell):
+    (shell.folder / "bot.py").write_text(BOT)
+    question = 'Approve pay {"to": "Zoë\\u202e"}?'
+    first = shell.start_at_terminal("chat", "--responder", "bot:respond")
+    first.expect(PROMPT)
+    first.type("Pay her" + ENTER)
+    first.expect(question)
+    first.process.kill()
+    first.finish()
+
+    second = shell.start_at_terminal("chat", "--responder", "bot:respond")
+    second.expect(question)
+    second.expect(PROMPT)
+    second.type("/approve" + ENTER)
+    second.expect("Paid: True")
+    second.expect(PROMPT)
+    second.type(CTRL_D)
+    assert second.finish().status == 0
+    assert shell.run("chat", "--responder", "bot:respond", "--mcp", "x").status == 2
