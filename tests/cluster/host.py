@@ -10,10 +10,11 @@ from pathlib import Path
 
 import anyio
 
-from smarthole_actors import RetryAfter, Undeliverable
+from smarthole_actors import Agent, RetryAfter, Undeliverable
+from smarthole_actors.agent import needs_approval
 from smarthole_actors.agent.recall import get_conversation
 from smarthole_actors.cluster import connect
-from smarthole_actors.llm import Completion, Request
+from smarthole_actors.llm import Completion, Request, ToolRequest
 from smarthole_actors.reflection.lessons.learner import LessonLearner
 from smarthole_actors.vault.retrospections import RetrospectionFile
 
@@ -58,6 +59,8 @@ def chats():
 async def respond(turn):
     note("turn", turn.key, text=turn.text[:40], attempt=turn.attempt)
     try:
+        if turn.key.startswith("agent"):
+            return await Agent(tools=[needs_approval(refund)])(turn)
         if turn.timer:
             return f"{turn.timer} rang for {turn.user}: {turn.text}"
         if made := turn.decision:
@@ -151,6 +154,12 @@ async def _act(turn, action, *words):  # noqa: C901
     return action
 
 
+async def refund(key: str) -> str:
+    """Pay the money back."""
+    note("refunded", key)
+    return "paid back"
+
+
 async def _do(turn, name):
     note("step", turn.key, name=name)
     turn.state[name] = turn.state.get(name, 0) + 1
@@ -207,6 +216,8 @@ class Model:
 
     async def complete(self, request, on_text=None):
         prompt = str(request.messages)
+        if request.tools:
+            return await _as_an_agent(prompt)
         if request.output_schema is not None:
             return Completion(json.dumps(_learned(request)))
         key = prompt.partition("review:")[2].partition(":")[0]
@@ -218,6 +229,14 @@ class Model:
         if ":fail" in prompt and not notes("released", key):
             raise ValueError("the model is down")
         return Completion("Title: Milk\n\nAsk which shop.")
+
+
+async def _as_an_agent(prompt):
+    key = prompt.partition("refund:")[2].partition(":")[0]
+    if "paid back" not in prompt:
+        return Completion(tool_requests=(ToolRequest("1", "refund", {"key": key}),))
+    await _wait_for_release(key)
+    return Completion("It is on its way.")
 
 
 def _learned(request):

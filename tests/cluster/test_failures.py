@@ -293,6 +293,20 @@ async def test_finished_steps_run_once_and_a_message_sent_meanwhile_stays(rig, k
 
 
 @on_asyncio
+async def test_the_agent_runs_an_approved_call_once_though_its_worker_dies(rig, key):
+    key = f"agent-{key}"
+    async with connect(rig.url) as cluster:
+        (approval,) = (await cluster.ask(key, f"refund:{key}:")).approvals
+        assert (approval.arguments, notes("refunded", key)) == ({"key": key}, [])
+        deciding = asyncio.ensure_future(cluster.decide(key, approval.id, approve=True))
+        rig.kill_worker((await until(lambda: notes("waiting", key)))[0]["pid"])
+        release(key)
+        reply = await deciding
+    assert [call.result for call in reply.tool_calls] == ["paid back"]
+    assert (reply.text, len(notes("refunded", key))) == ("It is on its way.", 1)
+
+
+@on_asyncio
 async def test_a_bad_reply_is_overtaken_and_fails_alone(rig, key):
     async with connect(rig.url) as cluster:
         for text in ("bad reply", "good"):

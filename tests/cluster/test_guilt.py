@@ -73,11 +73,12 @@ async def test_a_suspect_keeps_its_place_and_lets_through_the_key_that_it_waits_
         await have_run(4, key)
         for each in (third, helper):
             operate("resume", each)
+            await cluster.ask(f"{key}-new", "new mail goes on")
         await have_run(4, helper)
+        assert len(notes("turn", third)) == 3
         for each in (third, helper):
             release(each)
         assert [reply.text for reply in await asking] == ["0 hold"] * 2
-    assert notes("turn", third)[-1]["at"] > notes("turn over", key)[-1]["at"]
 
 
 @on_asyncio
