@@ -189,6 +189,7 @@ def test_the_operator_sees_findings_approves_lessons_and_retries_jobs(enter, vau
     shared = "".join(path.read_text() for path in vault.rglob("*.md") if "/." not in str(path))
     assert ("Read the address back" in shared, "Mondays" in shared) == (True, False)
 
+    owner.unroute_all(behavior="wait")  # A handler that outlives the host fails later tests.
     (vault / "archive-is-down").unlink()
     button(owner, "Retry").click()
     expect(owner.get_by_text("No job waits")).to_be_visible()
