@@ -99,7 +99,7 @@ class StreamingTransport(httpx.AsyncBaseTransport):
 
     def _reuse(self, origin: _Origin) -> Socket | None:
         if (expiry := self._limits.keepalive_expiry) is not None:
-            while self._idle and anyio.current_time() - self._idle[0].since > expiry:
+            while self._idle and anyio.current_time() - self._idle[0].since >= expiry:
                 self._idle.pop(0).socket.close()
         for idle in reversed(self._idle.copy()):
             if idle.origin == origin:

@@ -71,8 +71,10 @@ def test_run_reads_the_signals_of_another_programs_session(shell, vault):
     signal = {"kind": "repeat-command", "fingerprint": "f", "detail": {"cmd": "npm test -w"}}
     lines = [json.dumps(signal | {"session_id": id_}) for id_ in ("s1", "s2")]
     (vault / ".groundwork/struggle-signals.jsonl").write_text("\n".join(lines))
-    assert shell.run("lessons", "run", "--all").err.count("bad.md is damaged") == 1
-    assert "repeated-calls-of-npm-test\t2\tpromoted" in shell.run("lessons", "list").out
+    assert shell.run("lessons", "run", "--all").status == 0
+    listed = shell.run("lessons", "list")
+    assert "repeated-calls-of-npm-test\t2\tpromoted" in listed.out
+    assert listed.err.count("bad.md is damaged") == 1
     unknown = shell.run("lessons", "run", "s3")
     assert (unknown.status, "'s3'" in unknown.err) == (2, True)
 
