@@ -181,19 +181,12 @@ class ConversationActor(Actor[Command, Any]):
             result = failed(turn, first.cause) if first.cause else await run_turn(turn, first)
         finally:
             del shared.running[self._key]
-        if result.sent:
-            result.sent = tuple([each for each in result.sent if not await self._is_sent(each)])
         if result.timers:
             try:
                 check_room(await self._retrying(shared.journal.timer_names), result.timers)
             except InvalidInput as refusal:
                 return failed(turn, refusal)
         return result
-
-    async def _is_sent(self, reply: Reply) -> bool:
-        """A `send` from outside may have used its id while the turn ran."""
-        outcome, id_ = self._shared.journal.outcome, sent_id(reply.message_id)
-        return await self._retrying(lambda key: outcome((key, id_), reply.at)) is not None
 
     async def _begin(self, batch: list[Mail]) -> Turn | None:
         """The run is marked before the responder can crash the process.
@@ -217,9 +210,21 @@ class ConversationActor(Actor[Command, Any]):
 
     def _finish(self, result: TurnResult, first: Mail) -> Awaitable[object]:
         lifecycle = self._shared.lifecycle
-        return self._insist_on(
-            lambda state: lifecycle.finish(cast(Open, state), result, deliver=not first.withdrawn)
+        return self._shared.apply(
+            self._key,
+            lambda state: lifecycle.finish(cast(Open, state), result, deliver=not first.withdrawn),
+            self._report_trouble,
+            look_first=functools.partial(self._drop_repeats, result) if result.sent else None,
         )
+
+    async def _drop_repeats(self, result: TurnResult) -> None:
+        """A `send` from outside may have used the id of one of the turn's while it ran."""
+
+        async def is_new(reply: Reply) -> bool:
+            outcome, id_ = self._shared.journal.outcome, sent_id(reply.message_id)
+            return await self._retrying(lambda key: outcome((key, id_), reply.at)) is None
+
+        result.sent = tuple([each for each in result.sent if await is_new(each)])
 
     async def _load(self, given: TurnInput, first: Mail) -> None:
         """Fill in what the journal has for the turn."""

@@ -1,7 +1,7 @@
 """All conversation actors of one runtime, and the one path on which their commits are kept."""
 
 import functools
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from datetime import datetime
 from typing import Any, cast
@@ -134,15 +134,19 @@ class Conversations:
         decide: Callable[[State], Commit | None],
         on_trouble: OnTrouble | None = None,
         after: Call[None] | None = None,
+        look_first: Callable[[], Awaitable[None]] | None = None,
     ) -> Commit | None:
         """Keep the commit that follows from the key's state, and enter the state after it.
 
-        Returns the commit if there was one and it was kept. See `Journal.commit` for the rest.
+        Returns the commit if there was one and it was kept. No other commit of the key comes
+        between `look_first` and this one. See `Journal.commit` for the rest.
         """
         while key in self._committing:
             await self._wait_for_commit(key)
         self._committing[key] = None
         try:
+            if look_first is not None:
+                await look_first()
             commit = decide(self.state(key))
             if commit is not None and self.amend is not None:
                 _amend(commit, self.amend)

@@ -17,7 +17,7 @@ async def already_sent(conversations: Conversations, reply: Reply) -> Reply | No
 
 
 class SendingActor(Actor[Reply, Reply]):
-    """One per key while it has something to send, so that an id is checked and used in one go."""
+    """One per key while it has something to send, which keeps them in order."""
 
     def __init__(self, conversations: Conversations, key: str) -> None:
         self._conversations = conversations
@@ -25,11 +25,15 @@ class SendingActor(Actor[Reply, Reply]):
     async def receive(self, reply: Reply, /) -> Reply:
         self.stop()
         conversations = self._conversations
+        known: Reply | None = None
 
-        def decide(state: State) -> Commit:
-            return conversations.lifecycle.send(state, reply, conversations.judged_at(reply.key))
+        async def look() -> None:
+            nonlocal known
+            known = await already_sent(conversations, reply)
 
-        if (known := await already_sent(conversations, reply)) is not None:
-            return known
-        commit = cast(Commit, await conversations.apply(reply.key, decide))
-        return cast(Reply, commit.events[-1])
+        def decide(state: State) -> Commit | None:
+            at = conversations.judged_at(reply.key)
+            return None if known else conversations.lifecycle.send(state, reply, at)
+
+        commit = await conversations.apply(reply.key, decide, look_first=look)
+        return cast(Reply, commit.events[-1] if commit else known)

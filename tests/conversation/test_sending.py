@@ -1,3 +1,4 @@
+import contextvars
 from datetime import timedelta
 
 import anyio
@@ -90,3 +91,27 @@ async def test_a_reflection_that_is_tried_again_sends_once(configure):
         await anyio.sleep(3_600)
         assert await transcripts(runtime, "a") == [["bye", "re bye"], ["How was it?"]]
     assert len(runs) == 2
+
+
+@virtual_time
+async def test_an_id_is_sent_once_however_an_outside_send_meets_the_turns_commit(configure):
+    outside = contextvars.copy_context()
+
+    async def send_after(passes, key):
+        for _ in range(passes):
+            await anyio.lowlevel.checkpoint()
+        await runtime.send(key, "Shipped", message_id="m")
+
+    async def respond(turn):
+        await runtime.send(turn.key, "Shipped", message_id="m")
+        outside.run(tasks.start_soon, send_after, max(0, int(turn.key)), turn.key)
+        for _ in range(-int(turn.key)):
+            await anyio.lowlevel.checkpoint()
+        return "ok"
+
+    async with open_runtime(configure(), responder=respond) as runtime:
+        for key in map(str, range(-12, 12)):
+            async with anyio.create_task_group() as tasks:
+                await runtime.ask(key, "hi")
+            (texts,) = await transcripts(runtime, key)
+            assert texts.count("Shipped") == 1
