@@ -81,13 +81,12 @@ def _about_the_loop(run: Run) -> str:
 
 def _errors_that_count(run: Run) -> Iterator[HostError]:
     """Those that a user would meet. A job that worked at a later try has done no harm."""
-    raised_by = {(call.key, call.message_ids): call.error for call in run.calls}
     for event in run.events:
         if isinstance(event, TurnFailure) and not event.error.startswith(_RUNTIMES_OWN_FAILURE):
             # If the responder did not raise, the runtime has refused what it left.
-            error = raised_by.get((event.key, event.message_ids))
+            call = run.call_behind(event)
             refusal = InvalidInput(event.error.removeprefix("InvalidInput: "))
-            yield HostError("responder", event.key, None, error or refusal)
+            yield HostError("responder", event.key, None, (call and call.error) or refusal)
     yield from (raised for raised in run.errors if _did_harm(raised, run))
 
 

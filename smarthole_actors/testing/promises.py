@@ -132,8 +132,9 @@ class _Idle:
 
     def __init__(self, run: Run, key: str) -> None:
         self._events = _course(run, key)
+        self._latest = list(itertools.accumulate((event.at for event in self._events), max))
         self._mail = {message.id: message for other, message in run.accepted if other == key}
-        self._chosen = {c.message_ids: c.idle_timeout for c in run.calls if c.key == key}
+        self._call_behind = run.call_behind
         self._timeout = self._usual = run.settings.idle_timeout
         self._deadline: datetime | None = None
         self._idled_at: datetime | None = None
@@ -141,7 +142,7 @@ class _Idle:
         self._approvals = 0
 
     def check(self, now: datetime) -> Iterator[str]:
-        for event in self._events:
+        for event, latest in zip(self._events, self._latest, strict=True):
             if isinstance(event, Ended):
                 if event.reason == "idle" and event.at != self._counting():
                     yield f"Idle: ended at {event.at}, but the deadline was {self._counting()}"
@@ -150,7 +151,7 @@ class _Idle:
             elif isinstance(event, ApprovalChanged):
                 self._approvals += 1 if event.state == "pending" else -1
             elif isinstance(event, MessageAdded):
-                yield from self._join(event)
+                yield from self._join(event, latest)
             elif isinstance(event, Reply | TurnFailure):
                 self._say(event)
         if (deadline := self._counting()) is not None and now > deadline + _TICK:
@@ -159,7 +160,7 @@ class _Idle:
     def _counting(self) -> datetime | None:
         return None if self._answering or self._approvals else self._deadline
 
-    def _join(self, event: MessageAdded) -> Iterator[str]:
+    def _join(self, event: MessageAdded, latest: datetime) -> Iterator[str]:
         message = event.message
         if (deadline := self._counting()) is not None and event.at > deadline:
             yield f"Idle: {message.id!r} came after the deadline, but was let in"
@@ -169,15 +170,16 @@ class _Idle:
         if message.id in self._mail:
             self._answering = True
         elif message.role != "system":
-            self._deadline = max(event.at + self._timeout, self._deadline)
+            self._deadline = latest + self._timeout  # A record may have waited behind a turn.
 
     def _say(self, outcome: Outcome) -> None:
         if _is_sent(outcome):
             self._deadline = self._deadline or outcome.at + self._timeout
             return
         self._answering, before = False, self._timeout
-        if isinstance(outcome, Reply) and outcome.status == "complete":
-            self._timeout = self._chosen.get(outcome.message_ids) or before
+        call = self._call_behind(outcome)
+        if call is not None and isinstance(outcome, Reply) and outcome.status == "complete":
+            self._timeout = call.idle_timeout or before
         answered = self._mail.get(outcome.message_id)
         if answered is None or answered.timer is None or self._timeout != before:
             self._deadline = outcome.at + self._timeout

@@ -69,6 +69,12 @@ class Run:
             grouped.setdefault(event.conversation_id, []).append(event)
         return [conversation_of(events) for events in grouped.values()]
 
+    def call_behind(self, outcome: Outcome) -> ResponderCall | None:
+        """The responder's call that led to it. An id alone does not tell, as it may come again."""
+        named = outcome.key, outcome.message_ids
+        begun = (call for call in reversed(self.calls) if (call.key, call.message_ids) == named)
+        return next((call for call in begun if call.began <= outcome.at), None)
+
     def timeline(self) -> str:
         """One line for each happening: the time since the start, the key, and what it was."""
         return format_timeline(self.moments, self.loop)

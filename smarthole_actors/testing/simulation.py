@@ -84,6 +84,15 @@ class _LastingStore(Store):
         self._simulation.run.accepted.append((key, message))
         self._simulation.note(key, describe_mail(message))
 
+    def drop_mail(self, key: str, message_id: str) -> None:
+        """A message that is withdrawn leaves no trace but in the timeline."""
+        super().drop_mail(key, message_id)
+        run, named = self._simulation.run, (key, message_id)
+        for each in [each for each in run.accepted if (each[0], each[1].id) == named][-1:]:
+            run.accepted.remove(each)
+            self._simulation.note(key, f"{each[1].text!r} is withdrawn")
+        run.receipts[:] = [each for each in run.receipts if (each.key, each.message_id) != named]
+
     def lay_down(self) -> None:
         if not self._simulation._life.cancel_called:
             super().lay_down()

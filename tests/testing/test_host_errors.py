@@ -160,6 +160,32 @@ def test_forget_breaks_no_promise(loop):
     assert run.forgotten == {"a"}
 
 
+async def withdraw_the_last(runtime, key):
+    assert await runtime.withdraw(key, runtime.unanswered(key)[-1].id)
+
+
+@pytest.mark.parametrize(
+    "action", [withdraw_the_last, lambda runtime, key: runtime.record(key, "assistant", "Hello")]
+)
+def test_a_withdrawal_or_a_record_that_waits_breaks_no_promise(loop, action):
+    schedule = [Send("a", "sleep:5"), *HELLO, End("a"), Act("x", "a"), Wait(99)]
+    host = Host(obey, actions={"x": action})
+    check_promises(simulate(schedule, SETTINGS, host=lambda: host, loop=loop))
+
+
+def test_an_id_that_comes_again_after_the_dedupe_window_is_another_message(loop):
+    async def respond(turn):
+        if turn.text == "fail":
+            raise KeyError("mine")
+        if turn.text == "hurry":
+            turn.idle_timeout = 5
+
+    schedule = [
+        step for text in ("hurry", "fail", "hi") for step in (Send("a", text, "m1"), Wait("8d"))
+    ]
+    check_promises(simulate(schedule, SETTINGS, responder=respond, loop=loop), allow=KeyError)
+
+
 def nap():
     time.sleep(0.02)
     return "rested"
