@@ -37,7 +37,12 @@ def check_promises(run: Run, *, allow: Allowed = ()) -> None:
     __tracebackhide__ = True
     if run.settled_at is None:
         raise AssertionError("The run is not complete: check it after the 'async with' block.")
-    broken = [*unexpected_errors(run, allow), *_kept(run), *_entries(run), *_healed(run)]
+    broken = [
+        *unexpected_errors(run, allow),
+        *_kept(run),
+        *_entries(run),
+        *_healed(run, run.settled_at),
+    ]
     for key in dict.fromkeys([key for key, _ in run.accepted] + [e.key for e in run.events]):
         if key in run.forgotten:
             continue
@@ -200,9 +205,9 @@ def _entries(run: Run) -> Iterator[str]:
             )
 
 
-def _healed(run: Run) -> Iterator[str]:
+def _healed(run: Run, now: datetime) -> Iterator[str]:
     """A job may give up only if the run has lasted as long as `retry_for`."""
-    lasted = run.moments[-1].at - run.moments[0].at if run.moments else timedelta(0)
+    lasted = now - run.moments[0].at if run.moments else timedelta(0)
     for job in run.jobs:
         if OUTAGE in (job.error or "") and (job.state == "owed" or lasted < run.settings.retry_for):
             yield f"An outage only delays: the {job.kind} of {job.key!r} is {job.state} after it"

@@ -330,6 +330,14 @@ def test_outages_are_over_and_made_up_for_by_the_end(loop):
     assert "Fine." in run.retrospections
 
 
+def test_a_job_may_give_up_in_an_outage_that_outlasts_retry_for(loop):
+    settings = SETTINGS.replace(enable_conversation_retrospection=True, retry_for=40)
+    schedule, model = [ModelOutage(600), *HELLO, End("a")], ScriptedModel(default="Fine.")
+    run = simulate(schedule, settings, responder=obey, model=model, loop=loop)
+    check_promises(run)
+    assert [job.state for job in run.jobs] == ["failed"]
+
+
 @pytest.mark.parametrize(
     ("misuse", "complaint"),
     [
