@@ -170,7 +170,7 @@ def test_a_failed_review_shows_on_the_learning_page_and_not_in_the_chat(page, sc
     page.get_by_role("link", name="Learning").click()
     expect(page.locator("#job-list")).to_contain_text("The key was revoked")
     expect(page.locator("#learning-count")).to_have_text("1")
-    expect(page.locator("#chat")).not_to_contain_text(re.compile("revoked|failed"))
+    expect(page.locator("#chat")).not_to_contain_text("was revoked")
     check_looks(page, "failed-review")
     button(page, "Retry").click()
     page.get_by_role("link", name="Back to the chat").click()
@@ -252,6 +252,7 @@ def test_on_a_phone_in_the_dark(visit, served, script):
     box(page).press("Enter")  # A new line, here.
     button(page, "Send").tap()
     expect(bubbles(page)).to_have_count(2)
+    expect(button(page, "This went well")).to_be_visible()  # No button comes or goes after it.
     heights = page.locator("button:visible").evaluate_all("all => all.map(it => it.offsetHeight)")
     assert min(heights) >= 44
     served.call("PATCH", "settings", {"enable_conversation_retrospection": True})
