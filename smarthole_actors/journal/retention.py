@@ -21,6 +21,18 @@ _SWEEP_ROWS = 500
 _SCRUB_WAIT_MS = 200  # Every turn waits behind it.
 _NO_JOB = "NOT EXISTS (SELECT 1 FROM jobs WHERE conversation_id = conversations.id AND {})"
 _OF_KEY = "conversation_id IN (SELECT id FROM conversations WHERE key = :key)"
+_SPOKEN = "type = 'message' AND json_valid(body) AND json_extract(body, '$.message.role') = 'user'"
+# In memory a user has no traces, until a key's state outlasts a conversation that they spoke in.
+_TRACES_FOR_STATES = f"""
+CREATE TEMP TRIGGER state_outlasts BEFORE DELETE ON conversations
+WHEN EXISTS (SELECT 1 FROM states WHERE key = old.key) BEGIN
+    INSERT OR IGNORE INTO traces SELECT user, 'state:' || key, key, 1 FROM events
+    WHERE conversation_id = old.id AND {_SPOKEN};
+END;
+CREATE TEMP TRIGGER state_dropped AFTER DELETE ON states BEGIN
+    DELETE FROM traces WHERE key = old.key;
+END;
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +84,8 @@ class Pruner:
         self._id_marks: deque[tuple[int, int, int]] = deque()
         self.ending_keys: list[str] = []
         self.id_bytes = 0
+        if not tables.durable:
+            tables.database.executescript(_TRACES_FOR_STATES)
 
     def sweep(self, now: datetime) -> bool:
         """Drop some of what has grown too old. Returns whether there may be more."""
@@ -150,11 +164,11 @@ class Eraser:
 
     def traces(self, user: str) -> list[Trace]:
         """Where the user has been. One without a conversation stands for their other things."""
-        durable = self._tables.durable  # If not, there are no entries to find, and no traces.
+        durable = self._tables.durable  # If not, there are no entries to find, and few traces.
         rows = self._sql(
             f"""SELECT key, conversation_id FROM {"traces" if durable else "events"}
                 WHERE user = :user
-            UNION SELECT key, conversation_id FROM traces WHERE key = :user
+            UNION SELECT key, conversation_id FROM traces WHERE user = :user OR key = :user
             UNION SELECT key, '' FROM {"mail" if durable else "answered"} WHERE user = :user
             UNION SELECT key, '' FROM timers WHERE user = :user
             UNION SELECT :user, ''""",
@@ -221,8 +235,7 @@ class Eraser:
         """The users who have written on a key, as far as anything still tells."""
         rows = self._sql(
             f"""SELECT user FROM traces WHERE key = :key AND spoke
-            UNION SELECT user FROM events WHERE {_OF_KEY} AND type = 'message' AND json_valid(body)
-                AND json_extract(body, '$.message.role') = 'user'
+            UNION SELECT user FROM events WHERE {_OF_KEY} AND {_SPOKEN}
             UNION SELECT user FROM answered WHERE key = :key AND user != :key
             UNION SELECT user FROM mail WHERE key = :key AND user != :key""",
             {"key": key},

@@ -231,3 +231,20 @@ async def test_records_about_the_user_and_titles_go_from_shared_chats(configure)
             assert await transcripts(runtime, key) == [["hello", "re hello"]]
             assert "SECRET" not in repr(await runtime.history(key))
         assert await runtime.history("own") == []
+
+
+@virtual_time
+async def test_a_state_that_outlasts_its_conversations_goes_only_with_its_one_user(configure):
+    async def respond(turn):
+        turn.state["cart"] = turn.user
+        turn.end_conversation()
+
+    settings = configure(retention_age="1h", dedupe_window="1h")
+    async with open_runtime(settings, responder=respond) as runtime:
+        for key, user in (("chat:1", "ann"), ("chat:2", "ann"), ("room", "bob"), ("room", "ann")):
+            await runtime.ask(key, "hi", user=user)
+        await anyio.sleep(3 * 3600)
+        assert await runtime.conversations() == []
+        await runtime.forget("ann")
+        states = [await runtime.state(key) for key in ("chat:1", "chat:2", "room")]
+    assert states == [{}, {}, {"cart": "ann"}]
