@@ -70,7 +70,7 @@ async def test_a_journal_that_is_removed_or_replaced_refuses_further_mail(
     with_vault, tmp_path, replaced
 ):
     state = journal_of(with_vault()).parent
-    async with open_runtime(with_vault(), responder=obey) as runtime:
+    async with open_runtime(with_vault(shutdown_grace=0), responder=obey) as runtime:
         await runtime.ask("a", "before")
         shutil.move(state, tmp_path / "moved")
         if replaced:
