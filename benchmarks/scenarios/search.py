@@ -5,7 +5,6 @@ import os
 import random
 import statistics
 import time
-import zlib
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing
 from datetime import UTC, datetime
@@ -18,7 +17,7 @@ from benchmarks.measuring import Figures, check, require, text_for
 from smarthole_actors import Runtime, Settings, open_runtime
 from smarthole_actors.cli.load import percentiles
 from smarthole_actors.events import Ended, MessageAdded, Reply
-from smarthole_actors.journal.codec import dump_event, dump_time
+from smarthole_actors.journal.commit import Commit, Open
 from smarthole_actors.journal.database import open_storage
 from smarthole_actors.journal.search_index import FILE_NAME
 from smarthole_actors.records import Message
@@ -114,10 +113,9 @@ def _sentences() -> Iterator[str]:
 
 
 def _fill(count: int) -> None:
-    """Ended conversations of one turn. Their rows are written directly, which is much quicker."""
+    """Ended conversations of one turn. They go straight to the store, which is much quicker."""
     now, sentences = datetime.now(UTC), _sentences()
     with closing(open_storage(_settings()).store) as store:
-        tables = store.tables
         for first in range(0, count, _AT_ONCE):
             with store.transaction():
                 for number in range(first, min(first + _AT_ONCE, count)):
@@ -125,14 +123,10 @@ def _fill(count: int) -> None:
                     key, id_, user = f"chat-{whose}", f"{number:026x}", f"user-{whose}"
                     text = f"{next(sentences)}, order {number:07}."
                     text += "我想申请退款" * (number % 1_000 == 0)
-                    for event in (
+                    events = (
                         MessageAdded(key, id_, now, Message("m", "user", text, now, user)),
                         Reply(key, id_, now, user, ("m",), next(sentences), (), "complete"),
                         Ended(key, id_, now, "idle"),
-                    ):
-                        body, by = dump_event(event), getattr(event, "user", None)
-                        tables.events += (None, id_, key, event.type, by, body)
-                        tables.events.append(zlib.crc32(body.encode()))
-                    tables.conversations += (id_, key, "", dump_time(now), None)
-                    tables.ended += (id_, key, "", dump_time(now), None)
-                    tables.traces += (user, id_, key)
+                    )
+                    store.apply(Commit(key, Open(id_, now), events))
+            store.take_news()

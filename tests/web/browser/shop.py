@@ -1,6 +1,6 @@
 """A host whose assistant asks for approvals, sets timers, makes mistakes and learns.
 
-    python shop.py VAULT
+    python -m tests.web.browser.shop VAULT
 
 It prints its address. The token `owner` is the operator's, and any other is a visitor's name.
 """

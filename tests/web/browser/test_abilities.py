@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -22,7 +23,8 @@ GIVE_FILE = """(node, [how, name]) => {
 def enter(visit, vault):
     """Opens the shop's chat under a name."""
     command = [sys.executable, "-m", "tests.web.browser.shop", vault]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, cwd=ROOT) as host:
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as host:
         url = host.stdout.readline().strip()
         yield lambda name, query="", **options: visit(f"{url}/{query}#token={name}", **options)
         host.kill()
