@@ -27,7 +27,7 @@ def test_a_real_model_gives_valid_operations(kind):
 
     async def plan():
         async with models.isolated() as (_, model):
-            return await step.plan(TALK, Brief(model), step.gather(files, TALK), for_model=True)
+            return await step.plan(TALK, Brief(model), step.gather(files, TALK, for_model=True))
 
     report = step.apply(files, planned := anyio.run(plan))
     proposed = (
