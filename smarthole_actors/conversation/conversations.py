@@ -115,8 +115,8 @@ class Conversations:
         return mail.key in self.left
 
     def state(self, key: str) -> State:
-        actor = cast(ConversationActor | None, self.actors.actor(key))
-        return None if actor is None else actor.state
+        actor = self.actors.actor(key)
+        return actor.state if isinstance(actor, ConversationActor) else None
 
     def unanswered(self, key: str) -> list[Mail]:
         """The key's accepted mail, oldest first."""

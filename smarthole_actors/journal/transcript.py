@@ -38,7 +38,8 @@ def _close_turn(
         start = start_of_turn(messages, ids[0])
         asked = slice(start, start + len(ids))
         messages[asked] = [replace(each, status=status, error=error) for each in messages[asked]]
-    data, approvals, kind = None, tuple[Approval, ...](), "reply"
+    approvals: tuple[Approval, ...] = ()
+    data, kind = None, "reply"
     if outcome.type == "reply":
         data, approvals = outcome.data, outcome.approvals
         kind = "sent" if outcome.proactive else kind
