@@ -21,7 +21,7 @@ FRAMEWORKS = {
 # A process of its own, since each framework keeps its client and its settings in globals.
 HOST = """
 import asyncio, json, runpy, sys
-from smarthole_actors import Settings, open_runtime
+from smarthole_actors import Settings, TurnFailed, open_runtime
 
 respond = runpy.run_path(sys.argv[1])["respond"]
 settings = Settings(vault=sys.argv[2], enable_conversation_retrospection=True)
@@ -38,9 +38,13 @@ async def main():
     async with open_runtime(settings, responder=respond) as runtime:
         last = await runtime.ask("a", "Bye")
         await runtime.end("a")
+        try:
+            cut = (await runtime.ask("b", "A long story?")).status
+        except TurnFailed as failure:
+            cut = str(failure)
     calls = [[it.name, it.arguments, it.result, bool(it.error)] for it in reply.tool_calls]
     tokens = [reply.usage.output_tokens, last.usage.output_tokens]
-    print(json.dumps([reply.text, pieces, calls, *tokens]))
+    print(json.dumps([reply.text, pieces, calls, cut, *tokens]))
 
 asyncio.run(main())
 """
@@ -56,7 +60,8 @@ def test_it_streams_counts_records_tools_and_keeps_its_history(name, with_vault,
     if name == "openai_agents":  # It sends broken JSON back as it came, which OpenAI accepts.
         monkeypatch.setitem(CHECK_REQUEST, "openai", id)
     script = [Say(calls=[("in_stock", arguments)]) for arguments in tries]
-    with fake_server(*script, "We have twelve.", Hang("Well, "), "Come again.") as server:
+    script += ["We have twelve.", Hang("Well, "), "Come again.", Say("Once upon", stop="length")]
+    with fake_server(*script) as server:
         for variable, value in {
             "OPENAI_AGENTS_DISABLE_TRACING": "1",
             "LANGSMITH_TRACING": "false",
@@ -68,7 +73,7 @@ def test_it_streams_counts_records_tools_and_keeps_its_history(name, with_vault,
             monkeypatch.setenv(variable, value)
         monkeypatch.delenv("MODEL", raising=False)
         command = [sys.executable, "-c", HOST, example, with_vault().vault]
-        text, pieces, calls, tokens, last_tokens = json.loads(subprocess.check_output(command))
+        text, pieces, calls, cut, tokens, last_tokens = json.loads(subprocess.check_output(command))
     assert text == "".join(pieces) == "We have twelve."
     assert [failed for *_, failed in calls] == [True, False, True]
     assert calls[:2] == [
@@ -80,4 +85,5 @@ def test_it_streams_counts_records_tools_and_keeps_its_history(name, with_vault,
     assert [each["role"] for each in before] == ["user", *["assistant", "tool"] * 3]
     assert after[:7] == before
     assert [each["content"] for each in after[7:]] == ["We have twelve.", "And mugs?", "…", "Bye"]
+    assert "token limit" in cut or name == "openai_agents"  # It hides the stop reason.
     assert "There is no teas" in retrospections(with_vault())

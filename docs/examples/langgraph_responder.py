@@ -43,3 +43,5 @@ async def respond(turn: Turn) -> None:
                 outcome = {"error" if status == "error" else "result": content}
                 turn.record_tool_call(call["name"], call["args"], **outcome)
     turn.private_data = lc.messages_to_dict(state["messages"][len(history) :])
+    if state["messages"][-1].response_metadata.get("finish_reason") == "length":
+        raise RuntimeError("The answer was cut by the token limit.")

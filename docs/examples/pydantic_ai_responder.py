@@ -41,3 +41,5 @@ async def respond(turn: Turn) -> None:
                 case ai.AgentRunResultEvent(result=result):
                     turn.private_data = Messages.dump_python(result.new_messages(), mode="json")
                     turn.record_usage(result.usage.input_tokens, result.usage.output_tokens)
+    if result.response.finish_reason == "length":
+        raise RuntimeError("The answer was cut by the token limit.")
