@@ -1,6 +1,7 @@
 """Helpers that several test modules share."""
 
 import functools
+import os
 import time
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from smarthole_actors.testing.virtual_time import finish_instant, run_in_virtual
 until_blocked = finish_instant
 
 LOOPS = ("trio", "asyncio")
+LONG = os.environ.get("HYPOTHESIS_PROFILE") == "long"
 ROOT = Path(__file__).parent.parent
 
 

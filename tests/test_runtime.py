@@ -16,7 +16,7 @@ from smarthole_actors import (
     open_runtime,
 )
 from tests.hosts import obey, transcripts
-from tests.support import real_time, task_count, until_blocked, virtual_time
+from tests.support import LONG, real_time, task_count, until_blocked, virtual_time
 
 
 @virtual_time
@@ -204,9 +204,10 @@ async def test_in_memory_ids_are_known_up_to_their_byte_limit(monkeypatch):
     assert known == [True, False]
 
 
+@pytest.mark.long
 @pytest.mark.timeout(400)
 @virtual_time
-async def test_memory_returns_after_100_000_conversations_have_ended():
+async def test_memory_returns_after_many_conversations_have_ended():
     async def churn(first, count):
         for start in range(first, first + count, 1_000):
             async with anyio.create_task_group() as users:
@@ -217,9 +218,9 @@ async def test_memory_returns_after_100_000_conversations_have_ended():
         return sys.getallocatedblocks()
 
     async with open_runtime(Settings(idle_timeout=1), responder=obey) as runtime:
-        start = await churn(0, 2_000)
-        # A leak of one object for every twenty conversations would pass this bound.
-        assert await churn(2_000, 100_000) - start < 5_000
+        start, count = await churn(0, 2_000), 100_000 if LONG else 15_000
+        # A leak of one object for every three conversations would pass this bound.
+        assert await churn(2_000, count) - start < 5_000
 
 
 @real_time

@@ -17,10 +17,11 @@ import pytest
 from smarthole_actors import Settings, open_runtime
 from smarthole_actors.llm import Completion
 from tests.hosts import entry_ids
+from tests.support import LONG
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="forks, and needs SIGKILL")
 
-KILLS_PER_LOOP = 500 if os.environ.get("HYPOTHESIS_PROFILE") == "long" else 12
+KILLS_PER_LOOP = 500 if LONG else 12
 KEYS = "abcdef"
 
 

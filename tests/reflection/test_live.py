@@ -16,7 +16,7 @@ from tests.reflection.learning_kit import conversation, did
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(300)]
 
-TALK = conversation("c1", "How far?", did(text="3 miles."), "No. Remember: always use kilometres.")
+TALK = conversation("c1", "How far?", did(text="3 miles."), "No, that is wrong. I live in Oslo.")
 
 
 @pytest.mark.parametrize("kind", [LessonLearner, MemoryLearner])
