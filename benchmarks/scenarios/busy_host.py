@@ -26,7 +26,8 @@ async def ask_beside_a_busy_task(
 
     async def compute() -> None:
         nonlocal slices
-        while True:
+        # Without naps, one reply can starve for as long as this goes on.
+        while time.perf_counter() < give_up_at:
             until = time.perf_counter() + _SLICE_SECONDS
             while time.perf_counter() < until:
                 pass
@@ -38,12 +39,13 @@ async def ask_beside_a_busy_task(
         open_runtime(settings, responder=_list_and_respond if reads_vault else respond) as runtime,
         anyio.create_task_group() as host,
     ):
+        give_up_at = time.perf_counter() + _LONGEST_SECONDS
         host.start_soon(compute)
         for number in range(1, asks + 1):
             began = time.perf_counter()
             check(await asker(runtime)("live", text_for(number)), "live", number)
             waits.append(time.perf_counter() - began)
-            if sum(waits) > _LONGEST_SECONDS:
+            if time.perf_counter() > give_up_at:
                 break
         host.cancel_scope.cancel()
     return {**percentiles(waits), "host_share": slices * _SLICE_SECONDS / sum(waits)}
