@@ -219,7 +219,7 @@ async def test_memory_returns_after_many_conversations_have_ended():
 
     async with open_runtime(Settings(idle_timeout=1), responder=obey) as runtime:
         start, count = await churn(0, 2_000), 100_000 if LONG else 15_000
-        # A leak of one object for every three conversations would pass this bound.
+        # This finds a leak of one object in three conversations, and in the long run one in twenty.
         assert await churn(2_000, count) - start < 5_000
 
 
